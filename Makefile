@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+PACKAGES := cli demo ingest reports sql warehouse
+
+.PHONY: install report test lint types bench screenshots clean
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+report: install
+	if test -f eigenhouse.toml; then $(BIN)/eigenhouse run; else $(BIN)/eigenhouse demo --if-empty; fi
+	$(BIN)/eigenhouse report
+
+test: install
+	$(BIN)/pytest
+
+lint: install types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/sqlfluff lint sql
+
+# mypy needs the folders where an installation puts them: under one `eigenhouse` directory.
+types: install
+	mkdir -p build/types/eigenhouse
+	for package in $(PACKAGES); do ln -sfn ../../../$$package build/types/eigenhouse/$$package; done
+	cd build/types && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p eigenhouse
+
+bench: install
+	$(BIN)/python -m benchmarks $(ONLY)
+
+screenshots: report
+	$(BIN)/python -m benchmarks.screenshots
+
+# Named paths only, so a warehouse is never deleted, wherever it is.
+clean:
+	rm -rf build/types build/lib build/bdist.* eigenhouse.egg-info .pytest_cache .ruff_cache .hypothesis
+	find $(PACKAGES) tests benchmarks -name __pycache__ -prune -exec rm -rf {} +

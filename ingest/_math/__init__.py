@@ -1,0 +1,1 @@
+"""Pure array mathematics: nothing here reads a file or knows an architecture."""

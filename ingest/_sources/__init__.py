@@ -1,0 +1,1 @@
+"""Where a checkpoint's files are, and how to tell whether they changed."""
