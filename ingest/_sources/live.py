@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,9 +31,13 @@ class LiveModel:
         return hasattr(self.model, "set_attn_implementation")
 
     def stamp(self) -> str:
-        return self.digest()
+        return self._digest
 
     def digest(self) -> str:
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
         from eigenhouse.ingest._weights import open_weights
 
         weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash

@@ -1,0 +1,5 @@
+"""`python -m eigenhouse.cli`."""
+
+from eigenhouse.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""The command tree, and what happens to errors."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from eigenhouse.cli import _export, _ingest, _manage, _query, _report
+from eigenhouse.warehouse._errors import EigenhouseError
+
+app = typer.Typer(
+    help="A DuckDB warehouse for what goes on inside transformers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(_ingest.ingest, name="ingest")
+app.add_typer(_ingest.projects)
+app.add_typer(_query.commands)
+app.add_typer(_report.commands)
+app.add_typer(_export.export, name="export")
+app.add_typer(_manage.commands)
+
+
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` for each line, because a progress bar swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit. A user's mistake is one message on stderr, and no traceback."""
+    log, handler = logging.getLogger("eigenhouse"), _StderrHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="eigenhouse")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # as after `| head`
+        sys.exit(1)
+    except EigenhouseError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        print(
+            f"Error: {error.strerror or error}{where}. Check the path, its permissions and free space.",
+            file=sys.stderr,
+        )
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,5 @@
+"""`eigenhouse ingest captures`, `results` and `metadata`."""
+
+from typer import Typer
+
+commands = Typer()

@@ -1,0 +1,3 @@
+-- The `jobs` table.
+create view jobs as
+select * from internal.stored_jobs;

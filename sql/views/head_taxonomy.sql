@@ -1,0 +1,20 @@
+-- Which heads follow position with their queries, their keys, both or neither?
+-- Grain: model, checkpoint, probe, layer, head
+create view head_taxonomy as
+select
+    model,
+    "checkpoint",
+    probe,
+    layer,
+    head,
+    head_type(r_q, r_k) as head_type,
+    r_q,
+    r_k,
+    r_q_se,
+    r_k_se,
+    explained_variance,
+    eigengap,
+    eigengap < 0.1 as barely_identified,
+    uses_rope
+from qk_pca
+where pc = 0;

@@ -1,0 +1,68 @@
+-- How do models compare? Headline figures at the last checkpoint that was measured on each probe.
+-- A model with only weights has one row, with a NULL probe.
+-- Grain: model, probe
+create view model_comparison as
+with measured as (
+    select
+        model,
+        probe,
+        "checkpoint"
+    from checkpoints
+    left join probes using (model, "checkpoint")
+    qualify
+        ordinal = max(ordinal) over (partition by model, probe)
+        and (probe is not null or count(probe) over (partition by model) = 0)
+),
+
+first_components as (
+    select
+        model,
+        probe,
+        count(coalesce(explained_variance, r_q, r_k)) as n_heads,
+        avg(explained_variance) as mean_explained_variance,
+        avg(r_q) as mean_r_q,
+        avg(r_k) as mean_r_k,
+        avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated
+    from qk_pca
+    inner join measured using (model, "checkpoint", probe)
+    where pc = 0
+    group by all
+),
+
+spectra as (
+    select
+        model,
+        "checkpoint",
+        avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio
+    from weight_spectra
+    semi join measured using (model, "checkpoint")
+    -- The same matrices for every model, whichever optional analyzers ran, and a tied one only once.
+    where
+        tied is not true
+        and matrix in (
+            'W_E', 'W_pos', 'W_Q', 'W_K', 'W_V', 'W_O', 'W_in', 'W_gate', 'W_out', 'W_router', 'W_U'
+        )
+    group by all
+)
+
+select
+    model,
+    probe,
+    "checkpoint",
+    architecture,
+    n_layers,
+    n_parameters,
+    context_length,
+    n_tokens,
+    first_components.n_heads,
+    mean_explained_variance,
+    mean_r_q,
+    mean_r_k,
+    share_position_dominated,
+    mean_normalized_participation_ratio
+from measured
+inner join checkpoints using (model, "checkpoint")
+left join probes using (model, "checkpoint", probe)
+left join first_components using (model, probe)
+left join spectra using (model, "checkpoint")
+order by model, probe;

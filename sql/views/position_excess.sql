@@ -1,0 +1,24 @@
+-- How much of a head's position signal is more than rotation alone would give? On the first component.
+-- Grain: model, checkpoint, probe, layer, head
+create view position_excess as
+select
+    model,
+    "checkpoint",
+    probe,
+    layer,
+    head,
+    context_length,
+    measured.r_q,
+    measured.r_k,
+    control.r_q as rope_only_r_q,
+    control.r_k as rope_only_r_k,
+    measured.r_q - control.r_q as excess_r_q,
+    measured.r_k - control.r_k as excess_r_k,
+    r_q_se,
+    r_k_se,
+    eigengap,
+    uses_rope
+from qk_pca as measured
+inner join probes using (model, "checkpoint", probe)
+inner join qk_rope_only as control using (model, "checkpoint", probe, context_length, layer, head, pc)
+where pc = 0;

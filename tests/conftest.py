@@ -1,0 +1,59 @@
+"""Fixtures for every test."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from eigenhouse.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def warehouse(tmp_path, monkeypatch):
+    """The default warehouse of this test, not yet created. No test can reach a real one."""
+    path = tmp_path / "warehouse"
+    monkeypatch.setenv("EIGENHOUSE_WAREHOUSE", str(path))
+    return path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. An exception that users would see as a traceback fails the test."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exited:
+            main([str(argument) for argument in arguments])
+        return Ran(exited.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, warehouse):
+    """Run a command that must fail and leave the warehouse as it was. Returns its stderr."""
+
+    def run(*arguments):
+        before = contents(warehouse)
+        ran = cli(*arguments)
+        assert ran.code in (1, 2), ran
+        assert contents(warehouse) == before
+        return ran.err
+
+    return run
+
+
+def contents(folder: Path):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

@@ -1,0 +1,50 @@
+"""Hand-written rows in, query results out."""
+
+import uuid
+
+import pyarrow as pa
+
+from eigenhouse.warehouse import connect
+from eigenhouse.warehouse._jobs import CheckpointFacts, Job, JobKey, ProbeFacts
+from eigenhouse.warehouse._labels import editing_labels
+from eigenhouse.warehouse._publish import publish
+from eigenhouse.warehouse._store import Store
+
+
+def put(
+    model="m",
+    checkpoint="main",
+    probe="p",
+    *,
+    warehouse=None,
+    analyzer=None,
+    phase=None,
+    step=None,
+    facts=None,
+    probe_facts=None,
+    findings=(),
+    **tables,
+):
+    """Publish one job, such as `put(qk_pca=[{"layer": 0, ...}], facts={"n_layers": 4})`."""
+    store = Store(warehouse)
+    probe = None if "weight_spectra" in tables else probe
+    analyzer = analyzer or ("effective_dimensionality" if probe is None else "position_pca")
+    with editing_labels(store, model) as labels:
+        labels.place(checkpoint, phase, step)
+    job = Job(
+        JobKey(model, checkpoint, analyzer, probe),
+        fingerprint=uuid.uuid4().hex,
+        source="test",
+        rows={name: pa.Table.from_struct_array(pa.array(rows)) for name, rows in tables.items()},
+        checkpoint_facts=CheckpointFacts(**facts or {}),
+        probe_facts=None if probe is None else ProbeFacts(**probe_facts or {}),
+        findings=findings,
+    )
+    publish(store, job)
+    return job.key
+
+
+def fetch(sql, warehouse=None):
+    """Return a query's rows as tuples."""
+    with connect(warehouse) as connection:
+        return connection.sql(sql).fetchall()
