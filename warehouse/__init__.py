@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from eigenhouse.warehouse._maintenance import check as check
     from eigenhouse.warehouse._maintenance import remove as remove
     from eigenhouse.warehouse._maintenance import vacuum as vacuum
-    from eigenhouse.warehouse._query import query as query
+    from eigenhouse.warehouse._query import run_sql as run_sql
     from eigenhouse.warehouse._schema import Column as Column
     from eigenhouse.warehouse._schema import Table as Table
 
@@ -39,8 +39,8 @@ _MODULES = {
     "export_qk": "_exports.qk",
     "label": "_labels",
     "list_stored": "_describe",
-    "query": "_query",
     "remove": "_maintenance",
+    "run_sql": "_query",
     "vacuum": "_maintenance",
 }
 __all__ = list(_MODULES)

@@ -4,43 +4,55 @@ from __future__ import annotations
 
 import functools
 import json
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+
+import duckdb
 
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse._catalog_rows import CATALOG_INPUTS
+from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._names import quote_name, quote_text
+from eigenhouse.warehouse._project_settings import read_project_settings
 from eigenhouse.warehouse._schema import Table
 from eigenhouse.warehouse._snapshot import Snapshot, take_snapshot
 from eigenhouse.warehouse._store import Store
 from eigenhouse.warehouse._tables import BUILT_IN_TABLES, RESULT_TABLES
+from eigenhouse.warehouse._user_views import UserView, parse_views
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+_log = logging.getLogger("eigenhouse")
+
+
+def built_in_names() -> list[str]:
+    return [*CATALOG_INPUTS, *RESULT_TABLES, *definitions()]
 
 
 def mentioned(text: str, names: Iterable[str]) -> list[str]:
-    """Return the names that occur in SQL as words. A false match costs only a little time."""
+    """Return the lower-case `names` that occur in SQL as words. A false match only costs time."""
     lowered = text.lower()
     words = set(re.findall(r"\w+", lowered))
-    return [
-        name
-        for name in names
-        if name.lower() in words or (not name.isidentifier() and name.lower() in lowered)
-    ]
+    return [name for name in names if name in words or (not name.isidentifier() and name in lowered)]
 
 
 class Catalog:
-    """Defines relations on request: listing thousands of files for an unused table is most of a query."""
+    """An in-memory database that defines relations on request, by their lower-case names.
 
-    def __init__(self, connection: DuckDBPyConnection, store: Store, *, verify: bool = False) -> None:
-        self.connection = connection
+    Listing thousands of files for a table that is not used would be most of a query's time.
+    """
+
+    def __init__(self, store: Store, *, verify: bool = False, views: Mapping[str, str] | None = None) -> None:
+        self.connection = duckdb.connect()
+        self.connection.execute("create schema internal")
+        self.view_problems: list[str] = []
         self._store = store
         self._verify = verify
-        self._defined: set[str] = set()
-        connection.execute("create schema internal")
+        self._view_files = views
+        self._requested: set[str] = set()
+        # Both in an order in which they can be defined again.
+        self.loaded_definitions: list[str] = []
+        self.loaded_views: list[UserView] = []
 
     @functools.cached_property
     def snapshot(self) -> Snapshot:
@@ -48,35 +60,78 @@ class Catalog:
 
     @functools.cached_property
     def tables(self) -> dict[str, Table]:
-        """Built-in tables, then users' own, each as its latest job declared it."""
-        by_date = sorted(self.snapshot.manifests, key=lambda manifest: manifest.published_at)
-        custom = {table.name.lower(): table for manifest in by_date for table in manifest.custom_tables}
+        """Built-in tables and users' own, each as its latest job declared it."""
+        jobs = sorted((m for m in self.snapshot.manifests if m.custom_tables), key=lambda m: m.published_at)
+        custom = {table.name.lower(): table for job in jobs for table in job.custom_tables}
         return BUILT_IN_TABLES | custom
+
+    @functools.cached_property
+    def user_views(self) -> dict[str, UserView]:
+        views: dict[str, UserView] = {}
+        taken = {*built_in_names(), *self.tables}
+        try:
+            files = read_project_settings(self._store).views if self._view_files is None else self._view_files
+            parsed = [view for name, text in files.items() for view in parse_views(name, text)]
+        except EigenhouseError as error:
+            self.view_problems.append(str(error))
+            return views
+        for view in parsed:
+            if view.name.lower() in taken or view.name.lower() in views:
+                self.view_problems.append(f"{view.file_name} defines {view.name}, which exists. Rename it.")
+            else:
+                views[view.name.lower()] = view
+        return views
 
     @property
     def is_read(self) -> bool:
-        """Whether anything defined so far needed the warehouse."""
+        """Whether anything so far has needed the warehouse."""
         return "snapshot" in vars(self)
 
-    def define_all(self) -> None:
-        self.define([*self.tables, *definitions()])
+    def all_names(self) -> list[str]:
+        return [*built_in_names(), *self.tables, *self.user_views]
 
     def define(self, names: Iterable[str]) -> None:
         for name in names:
-            if name not in self._defined:
-                self._defined.add(name)
+            if name not in self._requested:
+                self._requested.add(name)
                 self._define(name)
+
+    def warn(self) -> None:
+        """Say so when anything is being left out."""
+        if self.is_read and (damage := self.snapshot.damage):
+            more = f" ({len(damage) - 1} more: see `eigenhouse check`.)" if len(damage) > 1 else ""
+            _log.warning("Results are left out. %s%s", damage[0], more)
+        for problem in self.view_problems:
+            _log.warning("A project's view is left out. %s", problem)
 
     def _define(self, name: str) -> None:
         if name in CATALOG_INPUTS:
             self._load_rows(name)
-        elif name in self.tables and name not in definitions():
-            self._define_files(self.tables[name])
         elif name in definitions():
-            definition = definitions()[name]
-            body = re.sub(r"--.*|'[^']*'", "", definition.text)
-            self.define(mentioned(body, [*CATALOG_INPUTS, *RESULT_TABLES, *definitions()]))
-            self.connection.execute(definition.text)
+            text = definitions()[name].text
+            self.define(mentioned(re.sub(r"--.*|'[^']*'", "", text), built_in_names()))
+            self.connection.execute(text)
+            self.loaded_definitions.append(name)
+        elif name in self.tables:
+            self._define_files(self.tables[name])
+        else:
+            self._define_user_view(self.user_views[name])
+
+    def _define_user_view(self, view: UserView) -> None:
+        try:
+            self.connection.execute(view.statement)
+        except duckdb.CatalogException as missing:
+            # DuckDB says what is missing. Words in the statement could be columns, and so false cycles.
+            needed = set(mentioned(str(missing).partition("\n")[0], self.all_names())) - self._requested
+            if needed:
+                self.define(needed)
+                self._define_user_view(view)
+            else:
+                self.view_problems.append(f"{view.file_name} does not load: {missing}")
+        except duckdb.Error as error:
+            self.view_problems.append(f"{view.file_name} does not load: {error}")
+        else:
+            self.loaded_views.append(view)
 
     def _load_rows(self, name: str) -> None:
         types, rows = CATALOG_INPUTS[name]
@@ -89,19 +144,32 @@ class Catalog:
 
     def _define_files(self, table: Table) -> None:
         # A user's analyzer may have declared its table differently over time; columns match by name.
-        files: dict[Table | None, list[str]] = defaultdict(list)
+        files: dict[tuple[Table, ...], list[str]] = defaultdict(list)
+        name = table.name.lower()
         for manifest in self.snapshot.manifests:
-            for file in manifest.files:
-                if file.table.lower() == table.name.lower():
-                    declared = next((t for t in manifest.custom_tables if t.name == file.table), None)
-                    files[declared].append(file.name)
-        nulls = ", ".join(f"null::{column.type} as {quote_name(column.name)}" for column in table.columns)
+            files[manifest.custom_tables] += [f.name for f in manifest.files if f.table.lower() == name]
         # Explicit, escaped paths and no Hive partitioning: `run[1]` is not `run1`, and `step=7` no column.
         folder = re.sub(r"([*?\[])", r"[\1]", self._store.data_folder.as_posix())
         scans = [
-            f"select * from read_parquet([{', '.join(quote_text(f'{folder}/{name}') for name in names)}], "
+            f"select * from read_parquet([{', '.join(quote_text(f'{folder}/{file}') for file in group)}], "
             "hive_partitioning = false)"
-            for names in files.values()
+            for group in files.values()
+            if group
         ]
+        nulls = ", ".join(f"null::{column.type} as {quote_name(column.name)}" for column in table.columns)
         query = " union all by name ".join(scans) or f"select {nulls} where false"
         self.connection.execute(f"create view {quote_name(table.name)} as {query}")
+
+
+def check_user_views(store: Store, files: Mapping[str, str]) -> None:
+    """Raise unless every view and macro in `files` loads, and leaves the built-in ones as they are."""
+    catalog = Catalog(store, views=files)
+    with catalog.connection as connection:
+        if macros := [view for view in catalog.user_views.values() if view.is_macro]:
+            functions = connection.sql("select distinct function_name from duckdb_functions()").fetchall()
+            for macro in macros:
+                if (macro.name.lower(),) in functions:
+                    raise EigenhouseError(f"{macro.file_name} redefines DuckDB's {macro.name}. Rename it.")
+        catalog.define(catalog.user_views)
+    if catalog.view_problems:
+        raise EigenhouseError(catalog.view_problems[0])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from eigenhouse.warehouse._errors import EigenhouseError
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
+TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 def write_synced(path: Path, content: bytes | memoryview) -> None:
@@ -43,6 +45,8 @@ def make_folder(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    if path.is_dir():
+        raise EigenhouseError(f"{path} is a folder. Give the name of a file.")
     make_folder(path.parent)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

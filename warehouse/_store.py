@@ -2,6 +2,7 @@
 
     eigenhouse.json                         the format version
     data/RANDOM.parquet                     immutable rows
+    project.json                            the title, views and pages of a project
     jobs/MODEL/CHECKPOINT-JOB.json          manifests
     labels/MODEL.json                       phases, steps and notes
 

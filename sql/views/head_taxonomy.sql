@@ -14,7 +14,7 @@ select
     r_k_se,
     explained_variance,
     eigengap,
-    eigengap < 0.1 as barely_identified,
+    is_barely_identified(eigengap) as barely_identified,
     uses_rope
 from qk_pca
 where pc = 0;

@@ -8,6 +8,6 @@ select
         partition by model, "checkpoint", probe
         order by abs(correlation) desc nulls last, layer asc, head asc, kind asc, pca_dim asc
     )) as "rank",
-    eigengap < 0.1 as barely_identified
+    is_barely_identified(eigengap) as barely_identified
 from head_pca
 order by model, "checkpoint", probe, "rank";

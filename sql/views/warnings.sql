@@ -1,9 +1,22 @@
 -- What should make a reader distrust a number? One row per finding.
 create view warnings as
+with findings as (
+    select * from internal.stored_findings
+    union all by name
+    select * from internal.repeated_weights
+    union all by name
+    select * from internal.changed_probes
+    union all by name
+    select * from internal.gaps
+    union all by name
+    select * from internal.uncertain_heads
+)
+
 select
     model,
     "checkpoint",
     kind,
     message,
     probe
-from internal.stored_findings;
+from findings
+order by model, kind, natural_order("checkpoint"), probe, message;

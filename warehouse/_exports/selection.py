@@ -26,7 +26,9 @@ def select(
         if not stored:
             raise EigenhouseError(f"There are no rows in {table} to export. Ingest something first.")
         if name is not None and name not in stored:
-            raise EigenhouseError(f"No {column} {name!r} has rows in {table}. {suggest(name, stored)}")
+            raise EigenhouseError(
+                f"No {column} {name!r} has rows in {table}. {suggest(name, filter(None, stored))}"
+            )
         if name is None and column in single and len(stored) > 1:
             raise EigenhouseError(
                 f"This format holds one {column}, and {len(stored)} are stored. "
