@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from eigenhouse.ingest._devices import check_device
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 
 _MAX_INDEX = 100_000
@@ -69,6 +70,7 @@ class Options:
         for name, minimum in _MINIMA.items():
             if (value := getattr(self, name)) is not None:
                 require_count(value, f"--{name.replace('_', '-')}", minimum)
+        check_device(self.device)
         for length in self.forecast:
             require_count(length, "--forecast", 2)
         if sum(given is not None for given in (self.text, self.dataset, self.token_ids)) > 1:

@@ -121,8 +121,8 @@ def compute(task: Task, subject: Subject | None = None) -> Iterator[Job]:
     subject = subject or Subject(task.target.source, task.options)
     for step in task.steps:
         if step.key.probe is not None:
-            subject.tokens  # noqa: B018 (a bad probe should fail before the weights are downloaded)
-        subject.weights.facts  # noqa: B018 (and damaged weights get their own message, not transformers')
+            _check_probe(subject, step)  # a bad one should fail before the weights are downloaded
+        subject.weights.facts  # noqa: B018 (damaged weights get their own message, not transformers')
         results = step.analyzer.analyze(subject)
         if task.target.source.stamp() != task.memo["stamp"]:
             raise EigenhouseError(
@@ -189,6 +189,12 @@ def _refuse_other_probe(stored: Manifest | None, probe: ProbeIdentity) -> None:
             f"The probe {probe.name} is already stored from {before['source']}, and this is {probe.source}. "
             "Pass --probe with another name to keep both, or with that name to replace it."
         )
+
+
+def _check_probe(subject: Subject, step: Step) -> None:
+    read = subject.tokens.identity
+    if read.digest != step.settings["probe"]["digest"]:
+        raise EigenhouseError(f"The probe {read.source} changed after this ingest began. Run it again.")
 
 
 def _suffixed(key: JobKey, suffix: str) -> JobKey:

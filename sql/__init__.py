@@ -37,7 +37,9 @@ class Definition(NamedTuple):
 @functools.cache
 def definitions() -> dict[str, Definition]:
     """Return every view and macro by name."""
-    return {
-        path.stem: Definition(path.stem, path.parent.name, path.read_text(encoding="utf-8"))
-        for path in sorted(Path(__file__).parent.glob("*/*.sql"))
-    }
+    found = {}
+    for path in sorted(Path(__file__).parent.glob("*/*.sql")):
+        text = path.read_text(encoding="utf-8")
+        name = f"internal.{path.stem}" if f"create view internal.{path.stem} " in text else path.stem
+        found[name] = Definition(name, path.parent.name, text)
+    return found

@@ -138,7 +138,7 @@ class Catalog:
         # As a literal: binding a parameter would import pandas and NumPy, where they are installed.
         document = quote_text(json.dumps(list(rows(self.snapshot))))
         self.connection.execute(
-            f"create table internal.{name} as select unnest(entry) from "
+            f"create table {name} as select unnest(entry) from "
             f"(select unnest(from_json({document}, {quote_text(json.dumps([types]))})) as entry)"
         )
 

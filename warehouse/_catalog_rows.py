@@ -86,21 +86,23 @@ _CHECKPOINT_TYPES = {column.name: column.type for column in CHECKPOINTS.columns}
 _FACT_TYPES = {field.name: _CHECKPOINT_TYPES[field.name] for field in fields(CheckpointFacts)}
 
 CATALOG_INPUTS = {
-    "stored_jobs": CatalogInput({column.name: column.type for column in JOBS.columns}, _jobs),
-    "stored_checkpoint_facts": CatalogInput(
+    "internal.stored_jobs": CatalogInput({column.name: column.type for column in JOBS.columns}, _jobs),
+    "internal.stored_checkpoint_facts": CatalogInput(
         _text("model", "checkpoint", "source", "revision", "published_at")
         | _FACT_TYPES
         | {"highest_layer": "integer"},
         _checkpoint_facts,
     ),
-    "stored_probe_facts": CatalogInput(
+    "internal.stored_probe_facts": CatalogInput(
         {column.name: column.type for column in PROBES.columns} | _text("published_at"), _probe_facts
     ),
-    "stored_model_labels": CatalogInput(
+    "internal.stored_model_labels": CatalogInput(
         _text("model", "family", "note") | {"phases": "varchar[]"}, _model_labels
     ),
-    "stored_checkpoint_labels": CatalogInput(
+    "internal.stored_checkpoint_labels": CatalogInput(
         _text("model", "checkpoint", "phase") | {"step": "bigint"}, _checkpoint_labels
     ),
-    "stored_findings": CatalogInput(_text("model", "checkpoint", "probe", "kind", "message"), _findings),
+    "internal.stored_findings": CatalogInput(
+        _text("model", "checkpoint", "probe", "kind", "message"), _findings
+    ),
 }

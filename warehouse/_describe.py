@@ -55,9 +55,9 @@ def list_stored(model: str | None = None, *, warehouse: Location = None) -> list
     """Return a row for each stored model and metadata table, or for each checkpoint of `model`."""
     catalog = Catalog(Store(warehouse))
     with catalog.connection as connection:
-        view = "models_listed" if model is None else "checkpoints_listed"
+        view = "internal.models_listed" if model is None else "internal.checkpoints_listed"
         catalog.define([view])
-        rows = connection.sql(f"from internal.{view}")
+        rows = connection.sql(f"from {view}")
         if model is not None:
             models = {manifest.key.model for manifest in catalog.snapshot.manifests}
             if model not in models:

@@ -5,9 +5,8 @@ import csv
 import json
 import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from duckdb import DuckDBPyRelation
 
@@ -63,7 +62,7 @@ def _write_csv(rows: DuckDBPyRelation, file: TextIO) -> None:
     writer.writerow(map(inert, rows.columns))
     writer.writerows(
         [inert(cell) if text and cell else cell for cell, text in zip(row, is_text, strict=True)]
-        for row in _stream(as_text)
+        for row in as_text.iter_rows()
     )
 
 
@@ -74,14 +73,9 @@ def _write_json(rows: DuckDBPyRelation, file: TextIO) -> None:
     members = ", ".join(f"{quote_text(name)}, #{number}" for number, name in enumerate(names, 1))
     separator = "\n"
     file.write("[")
-    for (text,) in _stream(rows.project(f"json_object({members})")):
+    for (text,) in rows.project(f"json_object({members})").iter_rows():
         if "NaN" in text or "Infinity" in text:  # JSON has neither
             text = json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
         file.write(separator + text)
         separator = ",\n"
     file.write("\n]\n")
-
-
-def _stream(rows: DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
-    while batch := rows.fetchmany(10_000):
-        yield from batch

@@ -73,7 +73,7 @@ def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
     for statement in statements:
         result = _bind(catalog, statement.query)
         if result is not None and statement is not statements[-1]:
-            result.execute()
+            result.fetchall()
     if result is not None:
         write_result(result, format, out)
     elif out is not None:

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from eigenhouse.ingest._activations.live import unwrap
 from eigenhouse.warehouse._jobs import fingerprint
 
 
@@ -20,7 +21,7 @@ class LiveModel:
 
     @property
     def name(self) -> str:
-        return type(self.model).__name__
+        return type(unwrap(self.model)).__name__
 
     @property
     def origin(self) -> str:
@@ -28,7 +29,7 @@ class LiveModel:
 
     @property
     def runnable(self) -> bool:
-        return hasattr(self.model, "set_attn_implementation")
+        return hasattr(unwrap(self.model), "set_attn_implementation")
 
     def stamp(self) -> str:
         return self._digest
@@ -41,7 +42,7 @@ class LiveModel:
         from eigenhouse.ingest._weights import open_weights
 
         weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash
-        config = self.model.config.to_json_string() if self.runnable else None
+        config = unwrap(self.model).config.to_json_string() if self.runnable else None
         vocabulary = None if self.tokenizer is None else self.tokenizer.get_vocab()
         return fingerprint(weights_hash, config, vocabulary)
 

@@ -3,39 +3,39 @@ create view internal.changed_probes as
 with along_probe as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         probe,
         context_length,
         input_hash,
-        lag("checkpoint") over curve as earlier,
+        lag(checkpoint) over curve as earlier,
         lag(context_length ignore nulls) over curve as earlier_length,
         lag(input_hash ignore nulls) over curve as earlier_hash
     from probes
-    inner join checkpoints using (model, "checkpoint")
+    inner join checkpoints using (model, checkpoint)
     window curve as (partition by model, probe order by ordinal)
 ),
 
 along_model as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         list_sort(list(probe)) as probe_names,
-        lag("checkpoint") over curve as earlier,
+        lag(checkpoint) over curve as earlier,
         lag(probe_names) over curve as earlier_names
     from probes
-    inner join checkpoints using (model, "checkpoint")
-    group by model, "checkpoint", ordinal
+    inner join checkpoints using (model, checkpoint)
+    group by model, checkpoint, ordinal
     window curve as (partition by model order by ordinal)
 )
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     'probe_changed' as kind,
     if(
         context_length != earlier_length,
-        format('The probe has {} tokens a sequence, and had {} at {}.', context_length, earlier_length, earlier),
+        format('It has {} tokens a sequence, and had {} at {}.', context_length, earlier_length, earlier),
         format('The probe''s input is not what it was at {}.', earlier)
     ) || ' A change in the curve here may come from that, not from training.' as message
 from along_probe
@@ -45,7 +45,7 @@ union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     null as probe,
     'probe_changed' as kind,
     format(

@@ -3,15 +3,15 @@ create view checkpoints as
 with facts as (
     select
         model,
-        "checkpoint",
-        arg_max(columns(* exclude (model, "checkpoint", published_at, highest_layer)), published_at)
+        checkpoint,
+        arg_max(columns(* exclude (model, checkpoint, published_at, highest_layer)), published_at)
     from internal.stored_checkpoint_facts
-    group by model, "checkpoint"
+    group by model, checkpoint
 )
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     phase,
     step,
     -- Steps without a phase come first. A checkpoint with neither, such as `main`, is the finished model.
@@ -21,8 +21,8 @@ select
             phase is null and step is null,
             list_position(phases, phase) nulls first,
             step nulls last,
-            natural_order("checkpoint"),
-            "checkpoint"
+            natural_order(checkpoint),
+            checkpoint
     ) - 1)::integer as ordinal,
     source,
     revision,
@@ -37,5 +37,5 @@ select
     family,
     note
 from facts
-left join internal.stored_checkpoint_labels using (model, "checkpoint")
+left join internal.stored_checkpoint_labels using (model, checkpoint)
 left join internal.stored_model_labels using (model);

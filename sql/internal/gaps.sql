@@ -8,7 +8,7 @@ with series as (
         min(ordinal) as first_ordinal,
         list(ordinal) as ordinals
     from jobs
-    inner join checkpoints using (model, "checkpoint")
+    inner join checkpoints using (model, checkpoint)
     group by all
 ),
 
@@ -16,7 +16,7 @@ strides as (
     select
         model,
         phase,
-        "checkpoint",
+        checkpoint,
         ordinal,
         step,
         step - lag(step) over (partition by model, phase order by ordinal) as stride
@@ -36,7 +36,7 @@ skipped_steps as (
 
 select
     model,
-    arg_min("checkpoint", ordinal) as "checkpoint",
+    arg_min(checkpoint, ordinal) as checkpoint,
     probe,
     'gap' as kind,
     format(
@@ -52,7 +52,7 @@ union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     null as probe,
     'gap' as kind,
     format(

@@ -2,8 +2,8 @@
 create view probes as
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
-    arg_max(columns(* exclude (model, "checkpoint", probe, published_at)), published_at)
+    arg_max(columns(* exclude (model, checkpoint, probe, published_at)), published_at)
 from internal.stored_probe_facts
-group by model, "checkpoint", probe;
+group by model, checkpoint, probe;

@@ -3,9 +3,9 @@ create view internal.repeated_weights as
 with twins as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         first_value(model) over same_weights as first_model,
-        first_value("checkpoint") over same_weights as first_checkpoint
+        first_value(checkpoint) over same_weights as first_checkpoint
     from checkpoints
     where weights_hash is not null
     window same_weights as (partition by weights_hash order by model, ordinal)
@@ -14,7 +14,7 @@ with twins as (
 tensors as (
     select distinct
         model,
-        "checkpoint",
+        checkpoint,
         tensor_name,
         tensor_hash
     from weight_spectra
@@ -24,15 +24,15 @@ tensors as (
 repeated_tensors as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         tensor_name,
-        first_value("checkpoint") over same_tensor as first_checkpoint
+        first_value(checkpoint) over same_tensor as first_checkpoint
     from tensors
-    inner join checkpoints using (model, "checkpoint")
+    inner join checkpoints using (model, checkpoint)
     window same_tensor as (partition by model, tensor_name, tensor_hash order by ordinal)
     -- A checkpoint that repeats an earlier one whole gets one warning, not two.
     qualify
-        first_checkpoint != "checkpoint"
+        first_checkpoint != checkpoint
         and (
             weights_hash is null
             or ordinal = min(ordinal) over (partition by model, tensor_name, tensor_hash, weights_hash)
@@ -41,17 +41,17 @@ repeated_tensors as (
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     'identical_weights' as kind,
     format('Its weights are identical to those of {} at {}.', first_model, first_checkpoint) as message
 from twins
-where (model, "checkpoint") != (first_model, first_checkpoint)
+where (model, checkpoint) != (first_model, first_checkpoint)
 
 union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     'identical_tensors' as kind,
     format(
         'Tensors identical to those of an earlier checkpoint: {}, such as {} at {}. '
@@ -59,16 +59,16 @@ select
         count(*), min(tensor_name), arg_min(first_checkpoint, tensor_name)
     ) as message
 from repeated_tensors
-group by model, "checkpoint"
+group by model, checkpoint
 
 union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     'mixed_weights' as kind,
     'Its results come from different weights under one name. Ingest it again with every analyzer and '
     || 'probe, or remove the older results: the `jobs` table has each one''s weights_hash.' as message
 from jobs
-group by model, "checkpoint"
+group by model, checkpoint
 having count(distinct weights_hash) > 1;

@@ -3,7 +3,7 @@ create view internal.uncertain_heads as
 with first_components as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         probe,
         count(*) as n_measured,
         count_if(is_barely_identified(eigengap)) as n_uncertain,
@@ -15,7 +15,7 @@ with first_components as (
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     'barely_identified' as kind,
     format(
@@ -30,15 +30,15 @@ union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     'heads_changed' as kind,
     format(
         'Its {} heads are not the {} that were measured at {}, so their means cannot be compared.',
-        n_measured, lag(n_measured) over curve, lag("checkpoint") over curve
+        n_measured, lag(n_measured) over curve, lag(checkpoint) over curve
     ) as message
 from first_components
-inner join checkpoints using (model, "checkpoint")
+inner join checkpoints using (model, checkpoint)
 window curve as (partition by model, probe order by ordinal)
 qualify which_heads != lag(which_heads) over curve
 
@@ -46,7 +46,7 @@ union all
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     null as probe,
     'unknown_depth' as kind,
     format(
@@ -55,6 +55,6 @@ select
         depth
     ) as message
 from checkpoints
-inner join internal.model_depths using (model, "checkpoint")
-semi join probes using (model, "checkpoint")
+inner join internal.model_depths using (model, checkpoint)
+semi join probes using (model, checkpoint)
 where n_layers is null and depth is not null;

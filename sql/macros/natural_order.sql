@@ -2,7 +2,7 @@
 create macro natural_order(name) as array_to_string(
     list_transform(
         regexp_extract_all(name, '[0-9]+|[^0-9]+'),
-        lambda part: if(regexp_matches(part, '^[0-9]'), lpad(part, greatest(length(part), 24)::integer, '0'), part)
+        lambda part: if(part ~ '[0-9]+', repeat('0', 24 - length(part)) || part, part)
     ),
     ''
 );

@@ -3,7 +3,7 @@
 create view component_roles as
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     pc,
     count(coalesce(explained_variance, r_q, r_k)) as n_heads,
@@ -14,4 +14,4 @@ select
     avg(qk_separation) as mean_qk_separation
 from qk_pca
 group by all
-order by model, "checkpoint", probe, pc;
+order by model, checkpoint, probe, pc;

@@ -5,7 +5,7 @@ create view dimensionality_by_checkpoint as
 with over_matrices as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         matrix,
         count(participation_ratio) as n_matrices,
         avg(participation_ratio) as mean_participation_ratio,
@@ -18,7 +18,7 @@ with over_matrices as (
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     matrix,
     ordinal,
     phase,
@@ -29,5 +29,5 @@ select
     tied,
     is_update
 from over_matrices
-inner join checkpoints using (model, "checkpoint")
+inner join checkpoints using (model, checkpoint)
 order by model, ordinal, matrix;

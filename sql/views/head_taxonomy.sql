@@ -3,7 +3,7 @@
 create view head_taxonomy as
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     layer,
     head,

@@ -6,9 +6,9 @@ with measured as (
     select
         model,
         probe,
-        "checkpoint"
+        checkpoint
     from checkpoints
-    left join probes using (model, "checkpoint")
+    left join probes using (model, checkpoint)
     qualify
         ordinal = max(ordinal) over (partition by model, probe)
         and (probe is not null or count(probe) over (partition by model) = 0)
@@ -24,7 +24,7 @@ first_components as (
         avg(r_k) as mean_r_k,
         avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated
     from qk_pca
-    inner join measured using (model, "checkpoint", probe)
+    inner join measured using (model, checkpoint, probe)
     where pc = 0
     group by all
 ),
@@ -32,10 +32,10 @@ first_components as (
 spectra as (
     select
         model,
-        "checkpoint",
+        checkpoint,
         avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio
     from weight_spectra
-    semi join measured using (model, "checkpoint")
+    semi join measured using (model, checkpoint)
     -- The same matrices for every model, whichever optional analyzers ran, and a tied one only once.
     where
         tied is not true
@@ -48,7 +48,7 @@ spectra as (
 select
     model,
     probe,
-    "checkpoint",
+    checkpoint,
     architecture,
     n_layers,
     n_parameters,
@@ -61,8 +61,8 @@ select
     share_position_dominated,
     mean_normalized_participation_ratio
 from measured
-inner join checkpoints using (model, "checkpoint")
-left join probes using (model, "checkpoint", probe)
+inner join checkpoints using (model, checkpoint)
+left join probes using (model, checkpoint, probe)
 left join first_components using (model, probe)
-left join spectra using (model, "checkpoint")
+left join spectra using (model, checkpoint)
 order by model, probe;

@@ -5,7 +5,7 @@ with over_heads as (
     select
         model,
         probe,
-        "checkpoint",
+        checkpoint,
         count(coalesce(explained_variance, r_q, r_k)) as n_heads,
         avg(explained_variance) as mean_explained_variance,
         stddev_samp(explained_variance) as sd_explained_variance,
@@ -19,7 +19,7 @@ with over_heads as (
 select
     model,
     probe,
-    "checkpoint",
+    checkpoint,
     ordinal,
     phase,
     step,
@@ -29,5 +29,5 @@ select
     mean_r_q,
     mean_r_k
 from over_heads
-inner join checkpoints using (model, "checkpoint")
+inner join checkpoints using (model, checkpoint)
 order by model, probe, ordinal;

@@ -4,7 +4,7 @@
 create view position_by_depth as
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     depth_bin(layer, depth) as depth_bin,
     count(coalesce(explained_variance, r_q, r_k)) as n_heads,
@@ -12,7 +12,7 @@ select
     avg(r_k) as mean_r_k,
     avg(explained_variance) as mean_explained_variance
 from qk_pca
-inner join internal.model_depths using (model, "checkpoint")
+inner join internal.model_depths using (model, checkpoint)
 where pc = 0
-group by model, "checkpoint", probe, depth_bin, ordinal
+group by model, checkpoint, probe, depth_bin, ordinal
 order by model, ordinal, probe, depth_bin;

@@ -3,7 +3,7 @@
 create view position_excess as
 select
     model,
-    "checkpoint",
+    checkpoint,
     probe,
     layer,
     head,
@@ -19,6 +19,6 @@ select
     eigengap,
     uses_rope
 from qk_pca as measured
-inner join probes using (model, "checkpoint", probe)
-inner join qk_rope_only as control using (model, "checkpoint", probe, context_length, layer, head, pc)
+inner join probes using (model, checkpoint, probe)
+inner join qk_rope_only as control using (model, checkpoint, probe, context_length, layer, head, pc)
 where pc = 0;

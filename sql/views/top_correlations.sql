@@ -5,9 +5,9 @@ create view top_correlations as
 select
     *,
     if(correlation is null, null, row_number() over (
-        partition by model, "checkpoint", probe
+        partition by model, checkpoint, probe
         order by abs(correlation) desc nulls last, layer asc, head asc, kind asc, pca_dim asc
-    )) as "rank",
+    )) as rank,
     is_barely_identified(eigengap) as barely_identified
 from head_pca
-order by model, "checkpoint", probe, "rank";
+order by model, checkpoint, probe, rank;

@@ -14,9 +14,9 @@ with findings as (
 
 select
     model,
-    "checkpoint",
+    checkpoint,
     kind,
     message,
     probe
 from findings
-order by model, kind, natural_order("checkpoint"), probe, message;
+order by model, kind, natural_order(checkpoint), probe, message;

@@ -51,7 +51,7 @@ def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
     connection = catalog.connection
     connection.execute("create schema exported.internal")
     tables = [f"main.{quote_name(table.name)}" for table in catalog.tables.values()]
-    for table in tables + [f"internal.{name}" for name in CATALOG_INPUTS]:
+    for table in [*tables, *CATALOG_INPUTS]:
         # A row that names no probe, such as a spectrum, belongs to every probe's export.
         conditions = [
             f"coalesce({quote_name(column)}::varchar = {quote_text(name)}, true)"

@@ -1,0 +1,127 @@
+"""The views' arithmetic, on rows that can be checked by hand."""
+
+import statistics
+
+import pytest
+from pytest import approx
+
+from benchmarks.synthetic import Shape, publish_suite
+from eigenhouse.warehouse import connect, describe
+from tests.support.rows import fetch, put
+
+
+def head(layer=0, head=0, pc=0, r_q=0.5, r_k=0.1, variance=0.3, **more):
+    return dict(layer=layer, head=head, pc=pc, r_q=r_q, r_k=r_k, explained_variance=variance, **more)
+
+
+def spectrum(matrix, ratio, layer=None, **more):
+    return {"matrix": matrix, "layer": layer, "participation_ratio": ratio, "n_rows": 10, "n_cols": 20} | more
+
+
+def test_every_grain_is_a_unique_key(warehouse):
+    publish_suite(warehouse, [Shape("a", 3, 2, 8, (0, 10, 143_000)), Shape("b", 12, 4, 8)])
+    put("a", "step10", "second", qk_pca=[head()])
+    with connect() as connection:
+        for relation in describe():
+            if relation.grain:
+                key = ", ".join(f'"{column}"' for column in relation.grain)
+                counts = connection.sql(f"select count(*), count(distinct row({key})) from {relation.name}")
+                ((n_rows, n_keys),) = counts.fetchall()
+                assert n_rows == n_keys > 0, relation.name
+    assert [r.name for r in describe() if r.kind == "view" and not r.grain] == ["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("n_layers", "layers", "bins"),
+    [
+        (1, [0], [0]),
+        (30, [0, 2, 3, 26, 27, 29], [0, 0, 1, 8, 9, 9]),
+        (11, [3, 7], [3, 7]),
+        (None, [1, 4], [2, 9]),
+    ],
+)
+def test_depth_bins_follow_the_model_not_the_sample(n_layers, layers, bins):
+    put(qk_pca=[head(layer) for layer in layers], facts={"n_layers": n_layers})
+    expected = [(number, bins.count(number)) for number in sorted(set(bins))]
+    assert fetch("select depth_bin, n_heads from position_by_depth") == expected
+
+
+def test_means_use_pc0_of_one_probe_and_skip_undefined_heads():
+    rows = [head(r_q=0.2, r_k=-0.4, variance=0.1), head(head=1, r_q=0.6, r_k=0.2, variance=0.4)]
+    rows += [head(pc=1, r_q=0.99), head(head=2, r_q=None, r_k=None, variance=None)]
+    put(qk_pca=rows, facts={"n_layers": 2}, phase="a", step=7)
+    put(probe="other", qk_pca=[head(r_q=0.99)])
+    columns = "n_heads, mean_r_q, mean_r_k, mean_explained_variance"
+    for view in (
+        "position_by_depth",
+        "pc0_by_checkpoint",
+        "model_comparison",
+        "(from component_roles where pc = 0)",
+    ):
+        assert fetch(f"select {columns} from {view} where probe = 'p'") == [approx((2, 0.4, -0.1, 0.25))]
+    assert fetch("select ordinal, phase, step, sd_explained_variance from pc0_by_checkpoint") == [
+        (0, "a", 7, None),
+        (0, "a", 7, approx(statistics.stdev([0.1, 0.4]))),
+    ]
+
+
+def test_dimensionality_leaves_out_a_matrix_with_no_ratio():
+    put(weight_spectra=[spectrum("W_in", ratio, layer) for layer, ratio in enumerate([2.0, 6.0, None])])
+    assert fetch(
+        "select n_matrices, mean_participation_ratio, sd_participation_ratio from dimensionality_by_checkpoint"
+    ) == [approx((2, 4, statistics.stdev([2, 6])))]
+
+
+def test_correlations_rank_by_size_within_a_probe_and_null_has_no_rank():
+    def rows(*values):
+        return [
+            {"layer": 0, "head": i, "kind": "q", "pca_dim": 0, "correlation": r} for i, r in enumerate(values)
+        ]
+
+    put(head_pca=rows(None, 0.5, -0.9))
+    put(probe="q", head_pca=rows(0.1))
+    assert fetch("select probe, correlation, rank from top_correlations") == [
+        ("p", -0.9, 1),
+        ("p", 0.5, 2),
+        ("p", None, None),
+        ("q", 0.1, 1),
+    ]
+
+
+def test_models_are_compared_at_their_last_checkpoint_with_tied_weights_once():
+    put("a", "late", step=10, qk_pca=[head(r_q=0.8, r_k=0.9), head(head=1, r_q=0.2)])
+    put("a", "early", step=9, qk_pca=[head(r_q=0.1)])
+    spectra = [spectrum("W_E", 2.0, tied=False), spectrum("W_U", 2.0, tied=True), spectrum("W_in", 8.0)]
+    put("a", "late", weight_spectra=[*spectra, spectrum("W_QK", 1.0)])
+    put("b", weight_spectra=[spectrum("W_E", 3.0)])
+    columns = (
+        "model, probe, checkpoint, mean_r_q, share_position_dominated, mean_normalized_participation_ratio"
+    )
+    assert fetch(f"select {columns} from model_comparison") == [
+        ("a", "p", "late", approx(0.5), 0.5, approx(0.5)),
+        ("b", None, "main", None, None, approx(0.3)),
+    ]
+
+
+def test_head_types():
+    cases = {
+        (0.8, -0.8): "position_dominated",
+        (0.8, 0.2): "q_positional",
+        (0.0, -0.9): "k_positional",
+        (0.2, -0.2): "content_focused",
+        (0.7, 0.9): "mixed",
+        (0.3, 0.0): "mixed",
+        (0.9, None): None,
+    }
+    put(qk_pca=[head(head=i, r_q=r_q, r_k=r_k) for i, (r_q, r_k) in enumerate(cases)])
+    assert {
+        (r_q, r_k): kind for r_q, r_k, kind in fetch("select r_q, r_k, head_type from head_taxonomy")
+    } == cases
+
+
+def test_excess_is_over_the_control_and_not_a_forecast():
+    controls = [head(r_q=0.25, r_k=0.5, context_length=64), head(r_q=0.9, context_length=4096)]
+    put(qk_pca=[head(r_q=0.75, r_k=0.25)], qk_rope_only=controls, probe_facts={"context_length": 64})
+    assert fetch("select rope_only_r_q, rope_only_r_k, excess_r_q, excess_r_k from position_excess") == [
+        (0.25, 0.5, 0.5, -0.25)
+    ]
