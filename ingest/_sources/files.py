@@ -3,7 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from eigenhouse.warehouse._errors import EigenhouseError
+
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf")
+SHARD = re.compile(r"-(?P<number>[0-9]{1,6})-of-(?P<count>[0-9]{1,6})(?=\.\w+$)")
 # In order of preference: a repo often holds the same weights in several formats.
 _STANDARD_WEIGHTS = (
     r"model\.safetensors",
@@ -23,10 +26,14 @@ _TOKENIZER = re.compile(
 
 def weight_files(names: Sequence[str]) -> list[str]:
     """Return the top-level files that hold the weights, with their index if they are sharded."""
+    suffixes: Sequence[str] = WEIGHT_SUFFIXES
     for pattern in _STANDARD_WEIGHTS:
         if found := [name for name in names if re.fullmatch(pattern, name)]:
-            return found
-    for suffix in WEIGHT_SUFFIXES:
+            if not found[0].endswith(".index.json") or len(found) > 1:
+                return found
+            suffixes = ["." + found[0].split(".")[1]]  # the index calls its shards something else
+            break
+    for suffix in suffixes:
         if found := [
             name
             for name in names
@@ -37,6 +44,34 @@ def weight_files(names: Sequence[str]) -> list[str]:
         ]:
             return found
     return []
+
+
+def require_weight_files(names: Sequence[str], origin: str) -> list[str]:
+    """Return `weight_files` if they are one readable checkpoint. Call it before downloading them."""
+    found = weight_files(names)
+    if not found:
+        raise EigenhouseError(
+            f"{origin} has no weights file ({', '.join(WEIGHT_SUFFIXES[:-1])}). Give the folder that holds "
+            "one, or use `eigenhouse ingest sweep` for a folder of checkpoints."
+        )
+    if found[0].endswith(".gguf"):
+        raise gguf_error(origin)
+    indexes = [name for name in found if name.endswith(".index.json")]
+    series = indexes or sorted({SHARD.sub(r"-N-of-\g<count>", name) for name in found})
+    if len(series) > 1:
+        raise EigenhouseError(
+            f"{origin} holds {len(series)} sets of weights, such as {series[0]} and {series[1]}. "
+            "Give one file, or use `eigenhouse ingest sweep` for them all."
+        )
+    return found
+
+
+def gguf_error(origin: str) -> EigenhouseError:
+    """Return the refusal of a GGUF file."""
+    return EigenhouseError(
+        f"{origin} is in the GGUF format, which packs and reorders weights. "
+        "Ingest the safetensors checkpoint that it was converted from."
+    )
 
 
 def describing_files(names: Sequence[str], *, tokenizer: bool = True) -> list[str]:

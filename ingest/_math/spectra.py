@@ -1,0 +1,93 @@
+"""Singular values, for stacks of matrices and for matrices that arrive in blocks.
+
+The eigenvalues of the smaller float64 Gram matrix are several times cheaper than an SVD, but squaring
+loses whatever lies below 1e-8 of the largest value. A matrix that comes near that is done again by QR.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Doubles = NDArray[np.float64]
+
+_GRAM_FLOOR = 1e-12  # of the largest eigenvalue; a singular value above it keeps four digits or more
+_UNDERFLOW = 1e-250
+
+
+def singular_values(stack: Floats, device: str | None = None) -> Doubles:
+    """Return `[matrices, values]`, descending, of `[matrices, rows, columns]`. NaN marks non-finite input."""
+    tall = stack if stack.shape[1] >= stack.shape[2] else stack.swapaxes(1, 2)
+    return blockwise_singular_values(lambda: [tall], device)
+
+
+def blockwise_singular_values(blocks: Callable[[], Iterable[Floats]], device: str | None = None) -> Doubles:
+    """As `singular_values`, for tall matrices given as blocks of rows. `blocks` may be called again."""
+    with np.errstate(all="ignore"):
+        squares = _gram_eigenvalues(blocks()) if device is None else _gram_eigenvalues_on(device, blocks())
+        values = np.sqrt(squares[:, ::-1])
+    doubtful = ~(squares[:, 0] > np.maximum(_GRAM_FLOOR * squares[:, -1], _UNDERFLOW))
+    if doubtful.any():
+        values[doubtful] = _by_qr(block[doubtful] for block in blocks())
+    return values
+
+
+def product_singular_values(left: Floats, right: Floats) -> Doubles:
+    """Return the values of `left @ right` that its inner size allows, without forming the product."""
+    finite = np.isfinite(left).all(axis=(1, 2)) & np.isfinite(right).all(axis=(1, 2))
+    with np.errstate(all="ignore"):
+        core = _triangle(left) @ _triangle(right.swapaxes(1, 2)).swapaxes(1, 2)
+    values = _by_qr([core if core.shape[1] >= core.shape[2] else core.swapaxes(1, 2)])
+    values[~finite] = np.nan
+    return values
+
+
+def participation_ratio(values: ArrayLike) -> Doubles:
+    """Return `(sum s)^2 / sum s^2` over the last axis; NaN where the values are all zero or not finite."""
+    given = np.asarray(values, dtype=np.float64)
+    with np.errstate(all="ignore"):
+        scaled = given / given.max(axis=-1, keepdims=True)
+        return np.asarray(scaled.sum(axis=-1) ** 2 / (scaled**2).sum(axis=-1))
+
+
+def _gram_eigenvalues(blocks: Iterable[Floats]) -> Doubles:
+    gram: Any = 0.0
+    for block in blocks:
+        doubles = block.astype(np.float64, copy=False)
+        gram += doubles.swapaxes(1, 2) @ doubles  # NumPy sees the symmetry, and does half the work
+    gram[~np.isfinite(np.trace(gram, axis1=1, axis2=2))] = 0
+    return np.asarray(np.linalg.eigvalsh(gram), dtype=np.float64)
+
+
+def _gram_eigenvalues_on(device: str, blocks: Iterable[Floats]) -> Doubles:
+    import torch
+
+    gram: Any = 0.0
+    for block in blocks:
+        doubles = torch.tensor(block, device=device).double()
+        gram += doubles.mT @ doubles
+    gram[~gram.diagonal(dim1=1, dim2=2).sum(dim=1).isfinite()] = 0
+    return np.asarray(torch.linalg.eigvalsh(gram).cpu().numpy())
+
+
+def _by_qr(blocks: Iterable[Floats]) -> Doubles:
+    triangle = None
+    finite: Any = True
+    for block in blocks:
+        finite = finite & np.isfinite(block).all(axis=(1, 2))
+        triangle = _triangle(block if triangle is None else np.concatenate([triangle, block], axis=1))
+    assert triangle is not None
+    finite &= np.isfinite(triangle).all(axis=(1, 2))
+    triangle[~finite] = 0
+    values = np.abs(np.linalg.svd(triangle, compute_uv=False), dtype=np.float64)  # LAPACK can give -0.0
+    values[~finite] = np.nan
+    return values
+
+
+def _triangle(stack: Floats) -> Doubles:
+    """Return R of each matrix's QR: it has the same singular values, and at most as many rows as columns."""
+    doubles = stack.astype(np.float64)
+    doubles[~np.isfinite(doubles)] = 0  # callers report these; LAPACK must not see them
+    return np.asarray(np.linalg.qr(doubles, mode="r"), dtype=np.float64)
