@@ -1,0 +1,83 @@
+"""From a path to text: limits, compression and encodings."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import zlib
+from pathlib import Path
+
+from eigenhouse.ingest._progress import log
+from eigenhouse.warehouse._errors import EigenhouseError
+
+MAX_FILE_BYTES = 512 * 2**20
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
+
+
+def existing_path(given: str | os.PathLike[str]) -> Path:
+    """Return the absolute path of a file or folder that exists."""
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not os.fspath(given) or not path.exists():
+        raise EigenhouseError(f"{os.fspath(given)!r} does not exist. Check the path.")
+    return path
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return a file's content, unzipped if it is gzip."""
+    if path.is_dir():
+        raise EigenhouseError(f"{path} is a folder. Give one file.")
+    too_large = EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise too_large
+    content = io.BytesIO()
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        try:
+            while chunk := stream.read(2**20):
+                content.write(chunk)
+                if content.tell() > MAX_FILE_BYTES:
+                    raise too_large
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise EigenhouseError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+    return content.getvalue()
+
+
+def as_utf8(content: bytes, path: Path) -> bytes:
+    """Return text in UTF-8, without a byte-order mark or NUL padding."""
+    for magic, what in _NOT_TEXT.items():
+        if content.startswith(magic):
+            raise EigenhouseError(f"{path} is {what}. Save the sheet as CSV UTF-8.")
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeDecodeError as error:
+        text = _western(content, path, error)
+    text = text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
+    if not text or text.isspace():
+        raise EigenhouseError(f"{path} is empty. Export it again.")
+    return text.encode()
+
+
+def _encoding(content: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    if re.match(rb"([^\0]\0){2}", content):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", content) else "utf-8"
+
+
+def _western(content: bytes, path: Path, error: UnicodeDecodeError) -> str:
+    line = content.count(b"\n", 0, error.start) + 1
+    # Western text has an accent here and there. Other code pages give runs of high bytes.
+    if error.encoding == "utf-8" and not re.search(rb"[\x80-\xff]{3}|[\0\x81\x8d\x8f\x90\x9d]", content):
+        log.warning("%s, line %d, is not UTF-8, so the file was read as Windows-1252.", path.name, line)
+        return content.decode("cp1252")
+    raise EigenhouseError(f"{path}, line {line}, is not {error.encoding} text. Save the file as UTF-8.")
