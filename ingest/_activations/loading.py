@@ -1,0 +1,114 @@
+"""From a checkpoint to a model that is ready to run."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from eigenhouse.ingest._activations.library import WEIGHTS_ALONE, explained, load_config, quiet
+from eigenhouse.ingest._activations.live import unwrap
+from eigenhouse.ingest._activations.memory import require_room
+from eigenhouse.ingest._devices import choose_device
+from eigenhouse.ingest._options import Options
+from eigenhouse.ingest._sources.live import LiveModel
+from eigenhouse.warehouse._errors import EigenhouseError
+
+_MAX_SEED = 2**64 - 1
+
+
+def load_model(source: Path | LiveModel, options: Options) -> Any:
+    """Return the transformers model on its device. A live one stays where it is, as it is."""
+    if isinstance(source, LiveModel) and options.random_init is None:
+        return unwrap(source.model)
+    check_memory(source, options)
+    config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
+    dtype = _dtype(config, options)
+    with quiet(), _building(config), torch.random.fork_rng([]):
+        if isinstance(source, Path) and options.random_init is None:
+            model = _trained(source, config, dtype)
+        else:
+            model = _untrained(config, dtype, options.random_init or 0)
+        return model.to(device).eval()
+
+
+def check_memory(source: Path | LiveModel, options: Options) -> None:
+    """Refuse a model that will not fit, from its config alone: call it before downloading the weights."""
+    if isinstance(source, LiveModel) and options.random_init is None:
+        return
+    config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
+    dtype = _dtype(config, options)
+    # Weights that keep their type stream from disk to a GPU. Others are made in main memory first.
+    staged = options.random_init is not None or dtype != config.dtype
+    with quiet(), _building(config), torch.random.fork_rng([]), torch.device("meta"):
+        outline = _model_class(config)._from_config(config)
+    n_parameters = sum(parameter.numel() for parameter in outline.parameters())
+    require_room(n_parameters, config.get_text_config(), dtype, device, options, staged=staged)
+
+
+def _building(config: Any) -> Any:
+    return explained(f"Cannot load this {config.model_type} model", f"Check its files, or {WEIGHTS_ALONE}.")
+
+
+def _dtype(config: Any, options: Options) -> torch.dtype:
+    chosen = config.dtype or config.get_text_config().dtype if options.dtype == "auto" else options.dtype
+    dtype = getattr(torch, chosen, None) if isinstance(chosen, str) else chosen
+    return dtype if isinstance(dtype, torch.dtype) else torch.float32
+
+
+def _model_class(config: Any) -> Any:
+    """Return the class that was saved or, if the config does not say, the family's language model."""
+    import transformers
+
+    for name in config.architectures or ():
+        found = getattr(transformers, name, None)
+        if getattr(found, "config_class", None) is type(config):
+            return found
+    for task in ("FOR_IMAGE_TEXT_TO_TEXT_", "FOR_MASKED_LM_", "FOR_CAUSAL_LM_", ""):
+        if type(config) in (classes := getattr(transformers, f"MODEL_{task}MAPPING")):
+            return classes[type(config)]
+    raise EigenhouseError(f"transformers has no class for {config.model_type}. You can {WEIGHTS_ALONE}.")
+
+
+def _trained(folder: Path, config: Any, dtype: torch.dtype) -> Any:
+    model, report = _model_class(config).from_pretrained(
+        folder,
+        config=config,
+        dtype=dtype,
+        local_files_only=True,
+        weights_only=True,
+        ignore_mismatched_sizes=True,  # so that they can be named below
+        output_loading_info=True,
+    )
+    # A layer that the config lacks would go unmeasured, and shift every depth.
+    known = {_pattern(name) for name in model.state_dict()}
+    problems = {
+        "lacks": report["missing_keys"],
+        "has another shape for": [name for name, *_ in report["mismatched_keys"]],
+        "has no place in its config for": [
+            name for name in report["unexpected_keys"] if _pattern(name) in known
+        ],
+    }
+    for problem, names in problems.items():
+        if names:
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            raise EigenhouseError(
+                f"The checkpoint in {folder} {problem} {min(names)}{more}, so it is not the "
+                f"{type(model).__name__} that config.json describes. Restore its files, or {WEIGHTS_ALONE}."
+            )
+    return model
+
+
+def _pattern(name: str) -> str:
+    return ".".join("N" if part.isdigit() else part for part in name.split("."))
+
+
+def _untrained(config: Any, dtype: torch.dtype, seed: int) -> Any:
+    if seed > _MAX_SEED:
+        raise EigenhouseError(f"--random-init is {seed}. Give a seed of at most {_MAX_SEED}.")
+    # Only the CPU's generator is seeded and used, so a seed means the same weights on every device.
+    torch.default_generator.manual_seed(seed)
+    with torch.device("cpu"):
+        return _model_class(config)._from_config(config, dtype=dtype)

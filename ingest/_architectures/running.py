@@ -1,0 +1,49 @@
+"""What running a model needs to know about its family. Most families need nothing here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_ROTARY_SETTINGS = ("rope_parameters", "rope_theta", "rotary_dim")
+_LAYERS_WITHOUT_ATTENTION = ("conv", "linear_attention", "mamba", "mlp", "moe", "recurrent")
+
+
+def _split_bloom(attention: Any, fused: Tensor) -> tuple[Tensor, Tensor]:
+    heads = fused.unflatten(-1, (attention.num_heads, 3, -1)).transpose(1, 2)
+    return heads[..., 0, :], heads[..., 1, :]
+
+
+# Attention classes that bypass the attention interface: the child whose output holds the queries and keys,
+# and how to split that output into two tensors of (batch, heads, tokens, d).
+FUSED_PROJECTIONS: dict[str, tuple[str, Callable[[Any, Tensor], tuple[Tensor, Tensor]]]] = {
+    "BloomAttention": ("query_key_value", _split_bloom),
+}
+
+
+def declares_rotation(config: Any) -> bool:
+    """Return whether a text config has rotary settings. Only running it shows which layers use them."""
+    return any(getattr(config, name, None) for name in _ROTARY_SETTINGS)
+
+
+def trained_length(config: Any) -> int | None:
+    """Return the longest context that a text config was made for, if it says."""
+    length = getattr(config, "max_position_embeddings", None)
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def position_table_length(config: Any) -> int | None:
+    """Return the size of the table that positions index. Where they are computed there is no limit."""
+    # GPT-J and CodeGen rotate, but look their angles up in a table.
+    computed = getattr(config, "rope_parameters", None) or getattr(config, "alibi", False)
+    return None if computed else trained_length(config)
+
+
+def attention_layers(config: Any) -> list[int]:
+    """Return the layers that attend. A hybrid model mixes them with recurrent or convolutional ones."""
+    kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
+    skipped = {layer for layer, kind in enumerate(kinds) if kind in _LAYERS_WITHOUT_ATTENTION}
+    return [layer for layer in range(config.num_hidden_layers) if layer not in skipped]
