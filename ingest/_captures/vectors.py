@@ -1,0 +1,173 @@
+"""One head's Parquet files, as checked batches of vectors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+from numpy.typing import NDArray
+
+from eigenhouse.warehouse._errors import EigenhouseError
+
+MAX_WIDTH = 1024
+MAX_POSITION = 2**31 - 2
+BATCH_ROWS = 4096
+_MAX_VALUE = 1e100  # its square, summed, still fits a float64
+_REMEDY = "Capture or download that head again."
+_SEQUENCE = "example_id"
+
+
+class Batch(NamedTuple):
+    """Some rows of a head."""
+
+    vectors: NDArray[Any]  # (n, d)
+    positions: NDArray[Any]  # (n,)
+    sequences: NDArray[Any] | None  # (n,)
+
+
+class HeadFiles:
+    """A head's rows, in the order of its files: all of them, or a seeded sample of `max_samples`."""
+
+    def __init__(self, paths: list[Path], max_samples: int | None, seed: int) -> None:
+        self.paths = paths
+        self.n_rows, self.has_sequences = 0, True
+        for path in paths:
+            with _opened(path) as file:
+                _check_columns(file, path)
+                self.n_rows += file.metadata.num_rows
+                self.has_sequences &= _has_sequences(file.schema_arrow)
+        self._kept = None
+        if max_samples is not None and max_samples < self.n_rows:
+            self._kept, self.n_rows = draw_rows(self.n_rows, max_samples, seed), max_samples
+
+    def sequences(self) -> NDArray[Any] | None:
+        """Return the distinct sequence ids, sorted, without reading the vectors."""
+        if not self.has_sequences:
+            return None
+        distinct = [np.unique(_ids(rows, path)) for path, _, rows in self._read([_SEQUENCE], 16 * BATCH_ROWS)]
+        return np.unique(np.concatenate(distinct))
+
+    def batches(self) -> Iterator[Batch]:
+        columns = ["vector", "position", *[_SEQUENCE] * self.has_sequences]
+        width = None
+        for path, numbers, rows in self._read(columns, BATCH_ROWS):
+            vectors = _vectors(rows["vector"], width, path, numbers)
+            width = vectors.shape[1]
+            sequences = _ids(rows, path) if self.has_sequences else None
+            yield Batch(vectors, _positions(rows["position"], path, numbers), sequences)
+
+    def _read(self, columns: list[str], size: int) -> Iterator[tuple[Path, NDArray[Any], pa.RecordBatch]]:
+        """Yield the kept rows, with their numbers within their file."""
+        start = 0
+        for path in self.paths:
+            file_start = start
+            with _opened(path) as file:
+                for rows in file.iter_batches(size, columns=columns, use_threads=False):
+                    first, start = start, start + len(rows)
+                    numbers = np.arange(first, start)
+                    if self._kept is not None:
+                        numbers = rows_between(self._kept, first, start)
+                        rows = rows.take(numbers - first)
+                    if len(rows):
+                        yield path, numbers - file_start, rows
+                if start - file_start != file.metadata.num_rows:
+                    raise EigenhouseError(f"{path} is damaged: it has lost some of its rows. {_REMEDY}")
+
+
+def draw_rows(n_rows: int, count: int, seed: int) -> NDArray[np.int64]:
+    """Return a seeded sample of row numbers, in order."""
+    return np.sort(np.random.default_rng(seed).choice(n_rows, min(count, n_rows), replace=False))
+
+
+def rows_between(rows: NDArray[np.int64], start: int, stop: int) -> NDArray[np.int64]:
+    return rows[rows.searchsorted(start) : rows.searchsorted(stop)]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # Buffered reading holds a page at a time, however large the row groups are.
+        with pq.ParquetFile(
+            path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+        ) as file:
+            yield file
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        if path.is_file() and path.stat().st_size == 0:
+            cause = "it is empty"
+        elif path.is_file() and path.stat().st_size < 200 and b"git-lfs" in path.read_bytes():
+            cause = "it is a Git LFS pointer; `git lfs pull` fetches the data"
+        raise EigenhouseError(f"{path} cannot be read as Parquet: {cause}. {_REMEDY}") from error
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+def _has_sequences(schema: pa.Schema) -> bool:
+    return schema.names.count(_SEQUENCE) == 1 and not pa.types.is_null(schema.field(_SEQUENCE).type)
+
+
+def _check_columns(file: pq.ParquetFile, path: Path) -> None:
+    schema, n_rows = file.schema_arrow, file.metadata.num_rows
+    for name in ("vector", "position"):
+        if schema.names.count(name) != 1:
+            raise EigenhouseError(f"{path} needs one column called {name}, and has {schema.names}. {_REMEDY}")
+    if n_rows <= 0:
+        raise EigenhouseError(f"{path} has no rows. {_REMEDY}")
+    vector, position = schema.field("vector").type, schema.field("position").type
+    is_list = isinstance(vector, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if not is_list or not _is_number(vector.value_type) or not _is_number(position):
+        raise EigenhouseError(
+            f"{path} has vectors of {vector} and positions of {position}. Save lists of floats, and integers."
+        )
+    # Checked in the footer, before any of it is decoded.
+    for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if column.path_in_schema.startswith("vector.") and column.num_values > MAX_WIDTH * group.num_rows:
+                raise EigenhouseError(
+                    f"{path} has vectors of over {MAX_WIDTH} numbers. Save each head in its own folder."
+                )
+
+
+def _refuse(bad: NDArray[np.bool_], path: Path, numbers: NDArray[Any], cause: str) -> None:
+    if bad.any():
+        raise EigenhouseError(f"{path}, row {numbers[bad.argmax()]} (from 0): {cause}. {_REMEDY}")
+
+
+def _vectors(column: pa.Array, width: int | None, path: Path, numbers: NDArray[Any]) -> NDArray[Any]:
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    width = width or int(lengths[0])
+    _refuse(lengths == 0, path, numbers, "the vector is missing")
+    _refuse(lengths != width, path, numbers, f"the vectors are ragged, and this one is not {width} long")
+    _refuse(lengths > MAX_WIDTH, path, numbers, f"the vector is over {MAX_WIDTH} long")
+    vectors: NDArray[Any] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
+    # NaN fails both comparisons, and a null has become NaN.
+    if not (float(vectors.min()) > -_MAX_VALUE and float(vectors.max()) < _MAX_VALUE):
+        usable = (np.abs(vectors.astype(np.float64)) < _MAX_VALUE).all(axis=1)
+        _refuse(~usable, path, numbers, "the vector holds NaN, infinity or a null")
+    return vectors
+
+
+def _positions(column: pa.Array, path: Path, numbers: NDArray[Any]) -> NDArray[Any]:
+    positions: NDArray[Any] = column.to_numpy(zero_copy_only=False).astype(np.float64)
+    usable = (positions >= 0) & (positions <= MAX_POSITION) & (positions == np.floor(positions))
+    _refuse(~usable, path, numbers, "the position is missing, or not a whole number from 0")
+    return positions.astype(np.int64)
+
+
+def _ids(rows: pa.RecordBatch, path: Path) -> NDArray[Any]:
+    ids = rows[_SEQUENCE]
+    if ids.null_count:
+        raise EigenhouseError(f"{path} has rows without an {_SEQUENCE}. {_REMEDY}")
+    if pa.types.is_integer(ids.type):
+        return np.asarray(ids.to_numpy(), np.int64)
+    # Ids only need to be told apart, and numbers compare between files of any type.
+    names = ids.cast(pa.string()).dictionary_encode()
+    hashes = [xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names.dictionary.to_pylist()]
+    return np.array(hashes, np.int64)[names.indices.to_numpy()]

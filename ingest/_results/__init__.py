@@ -1,0 +1,47 @@
+"""`ingest results`: what other tools computed, stored with nothing recomputed."""
+
+import os
+
+from eigenhouse.ingest._options import require_count
+from eigenhouse.ingest._outcome import Outcome
+from eigenhouse.ingest._results.csv_import import Names, ingest_csvs
+from eigenhouse.ingest._tabular.text import existing_path
+from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._store import Location, Store
+
+_CSV_NAMES = ("correlations.csv", "qk.csv")
+
+
+def ingest_results(
+    path: str | os.PathLike[str],
+    *,
+    warehouse: Location = None,
+    model: str | None = None,
+    checkpoint: str | None = None,
+    probe: str | None = None,
+    n_layers: int | None = None,
+    force: bool = False,
+) -> Outcome:
+    """Store a `correlations.csv`, a `qk.csv`, a folder that holds them, or saved `.npz` spectra.
+
+    With `model`, the `model` column of a file that has no `checkpoint` column names that model's checkpoints.
+    `n_layers` is the model's depth, which the files do not hold.
+    """
+    store, found = Store(warehouse), existing_path(path)
+    if n_layers is not None:
+        require_count(n_layers, "--n-layers", 1)
+    if found.is_dir():
+        tables = sorted(file for file in found.iterdir() if file.name.lower() in _CSV_NAMES)
+    else:
+        tables = [] if found.suffix.lower() == ".npz" else [found]
+    if tables:
+        return ingest_csvs(store, tables, Names(model, checkpoint, probe), n_layers=n_layers, force=force)
+    if found.is_dir() and not any(found.glob("*.npz")) and not any(found.glob("*/*.npz")):
+        raise EigenhouseError(
+            f"{found} holds no correlations.csv, qk.csv or epoch_NNNNN.npz. Give the file itself."
+        )
+    if probe is not None:
+        raise EigenhouseError("Spectra come from weights, and have no probe. Leave out --probe.")
+    from eigenhouse.ingest._results.spectra import ingest_spectra
+
+    return ingest_spectra(store, found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
