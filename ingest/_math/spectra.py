@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 Doubles = NDArray[np.float64]
 
+MAX_VALUES = 32_768  # in one spectrum: its Gram matrix takes 8 GB
 _GRAM_FLOOR = 1e-12  # of the largest eigenvalue; a singular value above it keeps four digits or more
 _UNDERFLOW = 1e-250
 
@@ -42,14 +43,6 @@ def product_singular_values(left: Floats, right: Floats) -> Doubles:
     values = _by_qr([core if core.shape[1] >= core.shape[2] else core.swapaxes(1, 2)])
     values[~finite] = np.nan
     return values
-
-
-def participation_ratio(values: ArrayLike) -> Doubles:
-    """Return `(sum s)^2 / sum s^2` over the last axis; NaN where the values are all zero or not finite."""
-    given = np.asarray(values, dtype=np.float64)
-    with np.errstate(all="ignore"):
-        scaled = given / given.max(axis=-1, keepdims=True)
-        return np.asarray(scaled.sum(axis=-1) ** 2 / (scaled**2).sum(axis=-1))
 
 
 def _gram_eigenvalues(blocks: Iterable[Floats]) -> Doubles:

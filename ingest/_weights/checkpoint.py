@@ -16,10 +16,10 @@ from eigenhouse.ingest._weights.quantization import dequantized
 from eigenhouse.ingest._weights.tensor import Tensor
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import CheckpointFacts, Finding, fingerprint
+from eigenhouse.warehouse._tables.weights import MATRICES
 
 MAX_NAME_LENGTH = 1000
 MAX_AXES = 8
-ROLES = ("W_E", "W_pos", *layouts.ATTENTION, "W_router", "W_gate", "W_in", "W_out", "W_U")
 
 
 class Weights:
@@ -111,7 +111,7 @@ class Weights:
         placed: dict[Tensor, str] = {}
         others = list(self._vectors)
         for matrix in self._matrices:
-            if matrix.name not in ROLES:
+            if matrix.name not in MATRICES:
                 others.append(matrix._tensor)
             else:
                 placed.setdefault(matrix._tensor, f"{matrix.layer}.{matrix.name}.{matrix.expert}")
@@ -127,7 +127,7 @@ class Weights:
     def _findings(self, matrices: list[Matrix]) -> list[Finding]:
         """Return what a reader should know about how `matrices` were identified."""
         findings = []
-        unknown = [matrix.name for matrix in matrices if matrix.name not in ROLES]
+        unknown = [matrix.name for matrix in matrices if matrix.name not in MATRICES]
         if unknown:
             listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3} more" if len(unknown) > 3 else "")
             kind, reason = "unknown_matrix", "Some matrices have no known role in the text model"
@@ -164,5 +164,5 @@ def _parameters(contents: Contents) -> dict[str, Tensor]:
 
 
 def _order(matrix: Matrix) -> tuple[int, int, str, int]:
-    rank = ROLES.index(matrix.name) if matrix.name in ROLES else len(ROLES)
+    rank = MATRICES.index(matrix.name) if matrix.name in MATRICES else len(MATRICES)
     return -1 if matrix.layer is None else matrix.layer, rank, matrix.name, matrix.expert or 0

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from eigenhouse.ingest._math.spectra import Doubles, participation_ratio
+from eigenhouse.ingest._math.spectra import Doubles
 from eigenhouse.ingest._options import Options
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._weights import open_weights
 from eigenhouse.ingest._weights.measure import measure_matrices
 from eigenhouse.warehouse._errors import EigenhouseError
-from eigenhouse.warehouse._exports.spectrum_arrays import spectrum_arrays
+from eigenhouse.warehouse._exports.spectrum_arrays import participation_ratio, spectrum_arrays
 from eigenhouse.warehouse._tables.weights import WEIGHT_SPECTRA
 
 

@@ -1,7 +1,6 @@
 """The spectra of a checkpoint's matrices, their circuits and their unsplit layers."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from eigenhouse.ingest._analyzer import Result
 from eigenhouse.ingest._architectures.layouts import ATTENTION
-from eigenhouse.ingest._math.spectra import product_singular_values
+from eigenhouse.ingest._devices import choose_device
+from eigenhouse.ingest._math.spectra import MAX_VALUES, product_singular_values
 from eigenhouse.ingest._options import Options
 from eigenhouse.ingest._progress import progress
 from eigenhouse.ingest._weights.checkpoint import Weights
@@ -21,7 +21,6 @@ from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import Finding, fingerprint
 from eigenhouse.warehouse._tables.weights import WEIGHT_SPECTRA
 
-MAX_SIDE = 32_768  # the smaller one: its Gram matrix takes 8 GB
 _Item = TypeVar("_Item")
 
 
@@ -105,9 +104,9 @@ def _each(
     description: str, work: Callable[[_Item], list[Row]], items: Sequence[_Item], matrices: Sequence[Matrix]
 ) -> list[Row]:
     for matrix in matrices:
-        if min(matrix.shape[-2:]) > MAX_SIDE:
+        if min(matrix.shape[-2:]) > MAX_VALUES:
             raise EigenhouseError(
-                f"{matrix.tensor_name} is {list(matrix.shape)}, and a spectrum can have at most {MAX_SIDE:,} "
+                f"{matrix.tensor_name} is {list(matrix.shape)}, and a spectrum can have at most {MAX_VALUES:,} "
                 "values. Leave it out of the checkpoint, or its layer out of --layers."
             )
     with progress(description, len(items)) as advance:
@@ -130,16 +129,7 @@ def _working_bytes(matrix: Matrix) -> int:
 
 def _gpu(device: str) -> str | None:
     """Return the CUDA device that was asked for by name. `mps` has no float64, so it means the CPU."""
-    if device in ("auto", "cpu", "mps"):
-        return None
-    named = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", device)
-    if named is None:
-        raise EigenhouseError(f"--device cannot be {device!r}. Choose auto, cpu, cuda, cuda:N or mps.")
-    import torch
-
-    if int(named[1] or 0) >= (count := torch.cuda.device_count()):
-        raise EigenhouseError(f"--device is {device}, and torch sees {count} CUDA devices. Use --device cpu.")
-    return device
+    return str(choose_device(device)) if device.startswith("cuda") else None
 
 
 def _result(rows: list[Row], findings: list[Finding]) -> Result:

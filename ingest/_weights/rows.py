@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from eigenhouse.ingest._math.power_law import PowerLaw, fit_power_law
-from eigenhouse.ingest._math.spectra import Doubles, participation_ratio
+from eigenhouse.ingest._math.spectra import Doubles
+from eigenhouse.warehouse._exports.spectrum_arrays import participation_ratio
 from eigenhouse.warehouse._jobs import Finding
 from eigenhouse.warehouse._tables.weights import WEIGHT_SPECTRA
 

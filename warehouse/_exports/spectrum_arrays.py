@@ -1,46 +1,67 @@
 """Rows of `weight_spectra` as the `sv_*` arrays of notebooks and npz files."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from eigenhouse.warehouse._errors import EigenhouseError
 
+DENSE_SUFFIX = "_dense"  # on the MLP of a layer without experts, where other layers have them
 _AXES = ("layer", "expert", "head")
+_Doubles = NDArray[np.float64]
 
 
-def spectrum_arrays(rows: pa.Table) -> dict[str, NDArray[np.float64]]:
+def spectrum_arrays(rows: pa.Table, n_layers: int | None = None) -> dict[str, _Doubles]:
     """Return `[layers, experts, heads, values]` for each matrix, without the axes that it does not have.
 
-    One layer alone, numbered 0, has no axis. An index is always the number of the layer, so a spectrum that
-    is missing is NaN, as is one that is not finite. A dense layer among experts is `sv_W_in_dense`.
+    A model of one layer and no experts has no layer axis. An index is always the layer's own number, so
+    a layer that was not measured is NaN, as is a matrix that is not finite.
     """
     places = rows.select(["matrix", *_AXES, "n_rows", "n_cols"]).to_pylist()
-    spectra = rows["singular_values"].to_numpy()
-    roles = [place for place in places if place["matrix"].startswith("W_")]
-    depth = 1 + max((place["layer"] or 0 for place in roles), default=0)
-    with_experts = {place["matrix"] for place in roles if place["expert"] is not None}
+    depth = max([n_layers or 1, *(1 + (place["layer"] or 0) for place in places)])
+    layered = depth > 1 or rows["expert"].null_count < len(rows)
     groups: dict[str, dict[tuple[int, ...], Any]] = defaultdict(dict)
-    for place, spectrum in zip(places, spectra, strict=True):
-        matrix = place["matrix"]
-        # A tensor's own name already has its layer in it.
-        axes = _AXES if depth > 1 and matrix.startswith("W_") else _AXES[1:]
-        suffix = "_dense" if matrix in with_experts and place["expert"] is None else ""
-        index = tuple(place[axis] for axis in axes if place[axis] is not None)
+    leading = {}
+    for key, place, spectrum in zip(
+        array_keys(rows), places, rows["singular_values"].to_numpy(), strict=True
+    ):
+        # A tensor that is stored under its own name has its layer in that.
+        by_layer = layered and place["layer"] is not None and place["matrix"].startswith("W_")
+        leading[key] = depth if by_layer else 0
+        index = tuple(place[axis] for axis in _AXES[0 if by_layer else 1 :] if place[axis] is not None)
         length = min(place["n_rows"] or 1, place["n_cols"] or 1)
-        groups[f"sv_{matrix}{suffix}"][index] = np.full(length, np.nan) if spectrum is None else spectrum
-    return {key: _stack(key, group) for key, group in groups.items()}
+        groups[key][index] = np.full(length, np.nan) if spectrum is None else spectrum
+    return {key: _stack(key, group, leading[key]) for key, group in groups.items()}
 
 
-def _stack(key: str, spectra: dict[tuple[int, ...], Any]) -> NDArray[np.float64]:
+def array_keys(rows: pa.Table) -> list[str]:
+    """Return the key of the array that each row belongs in."""
+    pairs = list(zip(rows["matrix"].to_pylist(), rows["expert"].to_pylist(), strict=True))
+    mixed = {matrix for matrix, expert in pairs if expert is not None}
+    return [f"sv_{m}{DENSE_SUFFIX if m in mixed and expert is None else ''}" for m, expert in pairs]
+
+
+def participation_ratio(values: ArrayLike) -> _Doubles:
+    """Return `(sum s)^2 / sum s^2` over the last axis; NaN where the values are all zero or not finite."""
+    given = np.asarray(values, dtype=np.float64)
+    with np.errstate(all="ignore"):
+        scaled = given / given.max(axis=-1, keepdims=True)
+        return np.asarray(scaled.sum(axis=-1) ** 2 / (scaled**2).sum(axis=-1))
+
+
+def _stack(key: str, spectra: Mapping[tuple[int, ...], Any], depth: int) -> _Doubles:
     if len({len(index) for index in spectra}) > 1:
         raise EigenhouseError(f"The spectra of {key} do not form one array. Read them with SQL instead.")
     counts = [1 + max(numbers) for numbers in zip(*spectra, strict=True)]
+    if depth:
+        counts[0] = depth
     stacked = np.full((*counts, max(map(len, spectra.values()))), np.nan)
     for index, spectrum in spectra.items():
-        # Zeros after a narrower layer's values change none of its ratios.
-        stacked[index] = np.pad(spectrum, (0, stacked.shape[-1] - len(spectrum)))
+        # Zeros after a narrower layer's values leave its participation ratio as it is.
+        stacked[index] = 0 if np.isfinite(spectrum[0]) else np.nan
+        stacked[index][: len(spectrum)] = spectrum
     return stacked

@@ -3,6 +3,9 @@
 from eigenhouse.warehouse._schema import Column, Table
 from eigenhouse.warehouse._tables.common import CHECKPOINT, MODEL
 
+# The roles that `effective_dimensionality` knows, from input to output.
+MATRICES = ("W_E", "W_pos", "W_Q", "W_K", "W_V", "W_O", "W_router", "W_gate", "W_in", "W_out", "W_U")
+
 WEIGHT_SPECTRA = Table(
     "weight_spectra",
     "The singular values of every weight matrix, attention head by head.",

@@ -1,0 +1,67 @@
+-- What does each query head do on a probe, and how many dimensions do its own weights use?
+-- `pr_*` are participation ratios. Those of K and V belong to its key/value head; those of QK and OV
+-- need the `circuits` analyzer.
+-- Grain: model, checkpoint, probe, layer, head
+create view head_profile as
+with heads as (
+    select
+        qk_pca.* exclude (kv_head),
+        -- Imported results do not name the key/value head.
+        coalesce(kv_head, head // (n_heads // n_kv_heads)) as kv_head
+    from qk_pca
+    inner join checkpoints using (model, checkpoint)
+    where pc = 0
+),
+
+spectra as (
+    select
+        model,
+        checkpoint,
+        layer,
+        head,
+        max(participation_ratio) filter (matrix = 'W_Q') as pr_q,
+        max(participation_ratio) filter (matrix = 'W_K') as pr_k,
+        max(participation_ratio) filter (matrix = 'W_V') as pr_v,
+        max(participation_ratio) filter (matrix = 'W_O') as pr_o,
+        max(participation_ratio) filter (matrix = 'W_QK') as pr_qk,
+        max(participation_ratio) filter (matrix = 'W_OV') as pr_ov
+    from weight_spectra
+    where head is not null and is_update is not true
+    group by all
+),
+
+key_value_spectra as (
+    select
+        model,
+        checkpoint,
+        layer,
+        head as kv_head,
+        pr_k,
+        pr_v
+    from spectra
+)
+
+select
+    model,
+    checkpoint,
+    probe,
+    layer,
+    head,
+    kv_head,
+    head_type(r_q, r_k) as head_type,
+    explained_variance,
+    r_q,
+    r_k,
+    r_q_se,
+    r_k_se,
+    eigengap,
+    qk_separation,
+    own.pr_q,
+    shared.pr_k,
+    shared.pr_v,
+    own.pr_o,
+    own.pr_qk,
+    own.pr_ov
+from heads
+left join spectra as own using (model, checkpoint, layer, head)
+left join key_value_spectra as shared using (model, checkpoint, layer, kv_head);
