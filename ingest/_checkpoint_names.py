@@ -9,7 +9,7 @@ from eigenhouse.ingest._sources.files import WEIGHT_SUFFIXES
 _GAP = r"[-_=. /]"
 # 1200, 1,200, 1.5k, 2M or 1e5, but not the start of a fraction, a hash or a shard's `00001-of-00002`.
 _COUNT = (
-    r"(?P<count>\d{1,3}(?:,\d{3}){1,5}|\d{1,9}(?:\.\d{1,3})?(?:[km]|e\+?0?\d)|\d{1,18})"
+    r"(?P<count>\d{1,3}(?:[,_]\d{3}){1,5}|\d{1,9}(?:\.\d{1,3})?(?:[km]|e\+?0?\d)|\d{1,18})"
     r"(?![a-z\d]|[.,]\d|-of-\d)"
 )
 # From the most telling word to the least. After a vague one, more numbers mean a date or a version.

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from eigenhouse.ingest._progress import log
-from eigenhouse.ingest._sources.files import describing_files, is_runnable, weight_files
+from eigenhouse.ingest._sources.files import WEIGHT_SUFFIXES, describing_files, is_runnable, weight_files
 from eigenhouse.ingest._sources.hub_access import HubUnreachable, Repo, ask_hub, call_hub
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._files import replacing
@@ -47,8 +50,10 @@ class HubSource:
             return cached
         if self.scratch is None and weight_files(missing):
             log.info("Downloading %s", self.origin)
+        # The Hub's own bars would garble ours, which takes over sys.stderr while it shows.
+        bar = None if self.scratch is None and sys.stderr is sys.__stderr__ else _hidden_bar()
         download = functools.partial(
-            hf_hub_download, self.origin, revision=self.revision, cache_dir=self.scratch
+            hf_hub_download, self.origin, revision=self.revision, cache_dir=self.scratch, tqdm_class=bar
         )
         repo = Repo(self.origin, self.ref)
         paths = [call_hub(repo, functools.partial(download, name)) for name in names]
@@ -65,6 +70,13 @@ class HubSource:
         if self.ref != self.revision:
             with suppress(OSError), replacing(_cache_folder(self.origin) / "refs" / self.ref) as temporary:
                 temporary.write_text(self.revision)
+
+
+def could_be_hub_id(text: str) -> bool:
+    """Return whether `text`, which is no path here, has the form of a repo's id."""
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text, re.ASCII)) and not text.endswith(
+        WEIGHT_SUFFIXES
+    )
 
 
 def locate_on_hub(repo_id: str, revision: str | None) -> HubSource:
@@ -102,6 +114,12 @@ def resolve(repo_id: str, revision: str | None) -> tuple[str, tuple[str, ...]]:
     return str(info.sha), tuple(file.rfilename for file in info.siblings or ())
 
 
+def _hidden_bar() -> Any:
+    from huggingface_hub.utils import tqdm
+
+    return functools.partial(tqdm, disable=True)
+
+
 def _cache_folder(repo_id: str) -> Path:
     from huggingface_hub import constants
 
@@ -112,7 +130,7 @@ def _require_weights(repo_id: str, ref: str, files: tuple[str, ...]) -> list[str
     if found := weight_files(files):
         return found
     raise EigenhouseError(
-        f"{repo_id} has no safetensors or PyTorch weights at the top of {ref}. If they are on other branches, "
-        "name one with --revision, or use `eigenhouse ingest sweep`. If they are in a subfolder, download it "
-        "and give its path."
+        f"{repo_id} has no safetensors or PyTorch weights at the top of {ref}. If they are on other "
+        "branches, name one with --revision, or use `eigenhouse ingest sweep`. If they are in a subfolder, "
+        "download it and give its path."
     )

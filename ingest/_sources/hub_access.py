@@ -164,7 +164,7 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
         return HubRefusal(f"{repo.id} is gated. Accept its terms at {page}, then {_LOG_IN}.")
     if isinstance(error, errors.RevisionNotFoundError):
         return EigenhouseError(
-            f"{repo.id} has no revision {repo.revision or 'main'!r}. Give one of its branches, tags or commits."
+            f"{repo.id} has no revision {repo.revision or 'main'!r}. Give a branch, tag or commit of it."
         )
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return HubRefusal(
@@ -182,5 +182,5 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
         )
     at = "" if repo.revision is None else f" at {repo.revision}"
     return EigenhouseError(
-        f"Cannot read {repo.id}{at} from the Hub: {_brief(error)}. Check the name and the network, then retry."
+        f"Cannot read {repo.id}{at} from the Hub: {_brief(error)}. Check the name and network, then retry."
     )

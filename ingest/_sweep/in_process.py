@@ -1,0 +1,59 @@
+"""Measuring checkpoints one after another in this process."""
+
+import errno
+import gc
+import itertools
+import time
+from collections.abc import Generator, Iterable, Iterator
+
+from eigenhouse.ingest._pipeline import compute
+from eigenhouse.ingest._sources.hub_access import HubRefusal
+from eigenhouse.ingest._subject import Subject
+from eigenhouse.ingest._sweep.downloads import Download
+from eigenhouse.ingest._sweep.work import CheckpointFailure, Work
+from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._jobs import Job
+
+_SECONDS_WORTH_A_COLLECTION = 5.0
+
+
+def run_in_process(works: Iterator[Work]) -> Generator[tuple[Work, Iterable[Job]], None, None]:
+    """A `Runner` that fetches the next checkpoint during this one, so at most two are on disk."""
+    for current, following in itertools.pairwise(itertools.chain(map(Download, works), [None])):
+        assert current is not None
+        try:
+            yield current.work, measure(current, following)
+        except BaseException:
+            if following is not None:
+                following.close()
+            raise
+        finally:
+            current.close()
+
+
+def measure(download: Download, following: Download | None = None) -> Iterator[Job]:
+    """Yield a checkpoint's jobs. Whatever goes wrong with it becomes a CheckpointFailure."""
+    started = time.monotonic()
+    try:
+        yield from _jobs(download, following)
+    except Exception as error:
+        reason = str(error) if isinstance(error, EigenhouseError) else f"{type(error).__name__}: {error}"
+        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        final = disk_is_full or isinstance(error, HubRefusal)
+        raise CheckpointFailure(download.describe(reason), final) from error
+    if time.monotonic() - started > _SECONDS_WORTH_A_COLLECTION:
+        gc.collect()  # a large model caught in a reference cycle must not meet the next one in memory
+
+
+def _jobs(download: Download, following: Download | None) -> Iterator[Job]:
+    download.open()
+    for task in download.work.tasks:
+        if not task.steps:
+            continue
+        subject = Subject(download.source, task.options)
+        if any(step.key.probe is not None for step in task.steps):
+            subject.tokens  # noqa: B018 (a bad probe should fail before any weights are downloaded)
+        download.finish()
+        if following is not None:
+            following.start()
+        yield from compute(task, subject)

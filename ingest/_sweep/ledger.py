@@ -1,0 +1,99 @@
+"""Storing one batch's results as they arrive, and telling a broken checkpoint from a mistake."""
+
+from collections.abc import Iterable, Iterator
+
+from eigenhouse.ingest._outcome import Outcome
+from eigenhouse.ingest._pipeline import store_jobs
+from eigenhouse.ingest._progress import log
+from eigenhouse.ingest._sweep.work import Batch, CheckpointFailure, Work
+from eigenhouse.warehouse._jobs import Job
+from eigenhouse.warehouse._labels import editing_labels
+from eigenhouse.warehouse._store import Store
+
+
+class Ledger:
+    """One batch's account.
+
+    The first, last and middle checkpoints run before the others. If all three fail for one reason, the
+    reason is a mistake in the request, and the batch stops. So no failure is written until a checkpoint has
+    succeeded or the batch has ended.
+    """
+
+    def __init__(self, store: Store, batch: Batch) -> None:
+        self._store, self.batch = store, batch
+        self.outcome = Outcome(
+            skipped=[key for work in batch.works for task in work.tasks for key in task.skipped]
+        )
+        self.stopped_by: str | None = None
+        todo = [work for work in batch.works if not work.is_done and work.problem is None]
+        self._scouts = list(dict.fromkeys([*todo[:1], *todo[-1:], *todo[len(todo) // 2 :][:1]]))
+        self.todo = list(dict.fromkeys([*self._scouts, *todo]))
+        self._failures = {work: work.problem for work in batch.works if work.problem is not None}
+        self._is_sound = any(work.is_done for work in batch.works)
+        self._is_labelled = False
+
+    def receive(self, work: Work, jobs: Iterable[Job]) -> None:
+        """Store a checkpoint's jobs, or note why there are none."""
+        try:
+            store_jobs(self._store, work.target, self._noting(jobs))
+        except CheckpointFailure as failure:
+            self._fail(work, failure)
+        else:
+            self._is_sound = True
+
+    def close(self) -> None:
+        """Record the failures, unless a mistake stopped the batch."""
+        if self.stopped_by is None:
+            self._write_labels()
+        if self.stopped_by is None or self._is_sound:
+            failed = (work for work in self.batch.works if work in self._failures)
+            self.outcome.failed |= {_name(work): self._failures[work] for work in failed}
+        if self.stopped_by is not None:
+            self.outcome.failed[self.batch.model] = self.stopped_by
+
+    def _noting(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        for job in jobs:
+            if not self._is_labelled:
+                self._write_labels()  # the order of phases goes first, since results arrive in any order
+            yield job
+            self.outcome.stored.append(job.key)
+
+    def _fail(self, work: Work, failure: CheckpointFailure) -> None:
+        if failure.final:
+            self.stopped_by = failure.reason
+            return
+        self._failures[work] = failure.reason
+        if self._is_sound:
+            log.warning("Skipped %s: %s", _name(work), failure.reason)
+            self._write_labels()
+        elif self._scouts_fail_alike():
+            self.stopped_by = self._failures[self._scouts[0]]
+
+    def _scouts_fail_alike(self) -> bool:
+        if not all(scout in self._failures for scout in self._scouts):
+            return False
+        return len({_without_names(self._failures[scout], scout) for scout in self._scouts}) == 1
+
+    def _write_labels(self) -> None:
+        with editing_labels(self._store, self.batch.model) as labels:
+            labels.order_phases(self.batch.phases)
+            for work in self.batch.works:
+                target = work.target
+                if work.is_done:
+                    labels.place(target.checkpoint, target.phase, target.step)
+                    labels.failures.pop(target.checkpoint, None)
+            for checkpoint in self.batch.vanished:
+                labels.failures.pop(checkpoint, None)
+            labels.failures |= {work.target.checkpoint: reason for work, reason in self._failures.items()}
+        self._is_labelled = True
+
+
+def _name(work: Work) -> str:
+    return f"{work.target.model} at {work.target.checkpoint}"
+
+
+def _without_names(reason: str, work: Work) -> str:
+    source = work.target.source
+    for name in filter(None, (source.origin, source.revision, work.target.checkpoint)):
+        reason = reason.replace(name, "")
+    return reason

@@ -1,0 +1,128 @@
+"""From a folder or repo to a batch of work. Nothing is downloaded or written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from eigenhouse.ingest._model import default_model_name
+from eigenhouse.ingest._options import Options, require_count
+from eigenhouse.ingest._pipeline import Target
+from eigenhouse.ingest._progress import log
+from eigenhouse.ingest._sources.local import LocalSource
+from eigenhouse.ingest._sweep.folder import Folder, require_weights
+from eigenhouse.ingest._sweep.found import Found, in_training_order, matching, some_names
+from eigenhouse.ingest._sweep.phases import order_phases
+from eigenhouse.ingest._sweep.revisions import Revisions
+from eigenhouse.ingest._sweep.work import Batch, Work, plan_tasks
+from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._labels import Labels, labels_of
+from eigenhouse.warehouse._manifest import Manifest
+from eigenhouse.warehouse._names import check_name
+from eigenhouse.warehouse._store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """What a user asked of one folder or repo."""
+
+    series: Folder | Revisions
+    passes: Sequence[Options]
+    model: str | None = None
+    match: Sequence[str] = ()
+    every: int = 1
+    phases: Sequence[str] = ()
+    force: bool = False
+    may_replace: bool = False  # whether the model's name was given for this source and no other
+
+    def __post_init__(self) -> None:
+        require_count(self.every, "--every", 1)
+
+
+def plan_batch(store: Store, sweep: Sweep) -> Batch:
+    """Find the checkpoints, put them in training order, and work out what each still needs."""
+    series = sweep.series
+    model = default_model_name(series.name, sweep.passes[0]) if sweep.model is None else sweep.model
+    check_name(model, "model")
+    known = labels_of(store, model)
+    found = series.find()
+    selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, sweep.match, series.origin)]
+    phases = order_phases(selected, known, sweep.phases)
+    chosen = in_training_order(selected, phases)[:: sweep.every]
+    targets = [
+        Target(source, model, checkpoint.name, checkpoint.phase, checkpoint.step)
+        for checkpoint, source in zip(chosen, series.sources(chosen), strict=True)
+    ]
+    works = _plan_works(store, targets, sweep)
+    if not sweep.may_replace and not all(work.is_done for work in works):
+        _refuse_other_source(store.jobs_of(model), works, sweep)
+    names = {checkpoint.name for checkpoint in found}
+    vanished = [
+        name for name, reason in known.failures.items() if name not in names and series.origin in reason
+    ]
+    return Batch(model, works, phases, vanished)
+
+
+def _as_labelled(checkpoint: Found, known: Labels) -> Found:
+    # What the user set with `label` outranks a reading of the name. Only `trainer_state.json` can say
+    # something new of the same name, as when `last` is saved again.
+    step = (
+        checkpoint.step if checkpoint.step_may_move else known.step_of.get(checkpoint.name, checkpoint.step)
+    )
+    return replace(checkpoint, phase=known.phase_of.get(checkpoint.name, checkpoint.phase), step=step)
+
+
+def _plan_works(store: Store, targets: list[Target], sweep: Sweep) -> list[Work]:
+    problems = {target.checkpoint: _problem(target) for target in targets}
+    sound = [target for target in targets if problems[target.checkpoint] is None]
+    bare = [target.checkpoint for target in sound if not target.source.runnable]
+    some_run = len(bare) < len(sound)
+    works = []
+    for target in targets:
+        work = Work(target, problem=problems[target.checkpoint])
+        try:
+            if work.problem is None:
+                work = Work(target, plan_tasks(store, target, sweep.passes, sweep.force))
+        except EigenhouseError as error:
+            # Planning fails for reasons that all checkpoints share, unless this one alone lacks its config.
+            if target.source.runnable or not some_run:
+                raise
+            work = Work(target, problem=str(error))
+        works.append(work)
+    if bare and some_run:
+        log.warning("Unlike the others, these cannot be run, only read as weights: %s.", some_names(bare))
+    return works
+
+
+def _problem(target: Target) -> str | None:
+    try:
+        check_name(target.checkpoint, "checkpoint")
+        if isinstance(target.source, LocalSource):
+            require_weights(target.source)
+            target.source.stamp()
+    except EigenhouseError as error:
+        return str(error)
+    except OSError as error:
+        return f"Cannot read {target.source.origin}: {error.strerror}. Check it and its permissions."
+    return None
+
+
+def _refuse_other_source(stored: list[Manifest], works: list[Work], sweep: Sweep) -> None:
+    """Stop a second run from replacing the first, or from joining its curve under a default name."""
+    seed = sweep.passes[0].random_init
+    contents = {work.target.checkpoint: (work.tasks[0].memo["digest"], seed) for work in works if work.tasks}
+    others = [
+        job for job in stored if not sweep.series.holds(job.source) or job.settings.get("random_init") != seed
+    ]
+    # Checkpoints that only moved are the same source.
+    moved = {
+        job.key.checkpoint
+        for job in others
+        if contents.get(str(job.key.checkpoint)) == (job.memo.get("digest"), job.settings.get("random_init"))
+    }
+    for job in others:
+        replaces = job.key.checkpoint in contents and job.key.checkpoint not in moved
+        if replaces or (sweep.model is None and not moved):
+            raise EigenhouseError(
+                f"{job.key.model} at {job.key.checkpoint} is already stored from {job.source}, and this is "
+                f"{sweep.series.origin}. To keep both, pass --model with another name. To "
+                + ("replace it, pass --model and --force." if replaces else "add to it, pass that name.")
+            )

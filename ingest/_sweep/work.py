@@ -1,0 +1,50 @@
+"""Planned work: what a sweep or a project has left to do."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from eigenhouse.ingest._options import Options
+from eigenhouse.ingest._pipeline import Target, Task, plan
+from eigenhouse.warehouse._jobs import Job
+from eigenhouse.warehouse._store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One checkpoint, with a task for each probe."""
+
+    target: Target
+    tasks: tuple[Task, ...] = ()
+    problem: str | None = None  # what showed it to be broken before anything ran
+    keep_download: bool = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.problem is None and not any(task.steps for task in self.tasks)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The checkpoints of one source, in training order."""
+
+    model: str
+    works: Sequence[Work]
+    phases: Sequence[str] = ()
+    vanished: Sequence[str] = ()  # checkpoints that once failed and are no longer in the source
+
+
+class CheckpointFailure(Exception):
+    """One checkpoint could not be measured. If `final`, neither can the others of its source."""
+
+    def __init__(self, reason: str, final: bool = False) -> None:
+        super().__init__(reason, final)
+        self.reason, self.final = reason, final
+
+
+# Yields each checkpoint with its jobs, in any order. Reading the jobs may raise CheckpointFailure.
+Runner = Callable[[Iterator[Work]], Generator[tuple[Work, Iterable[Job]], None, None]]
+
+
+def plan_tasks(store: Store, target: Target, passes: Sequence[Options], force: bool) -> tuple[Task, ...]:
+    """Return a checkpoint's task under each set of options."""
+    return tuple(plan(store, target, options, force=force) for options in passes)
