@@ -1,0 +1,8 @@
+"""The demo project: three small Hub models and two toy training runs, all really computed.
+
+Only the names in `__all__` are public.
+"""
+
+from eigenhouse.demo._run import run_demo
+
+__all__ = ["run_demo"]

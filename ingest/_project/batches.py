@@ -1,0 +1,105 @@
+"""Planning a project's models and sweeps, so that one queue, or one cluster, serves them all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.ingest._analyzer import AnalyzerRegistry
+from eigenhouse.ingest._model import default_model_name
+from eigenhouse.ingest._pipeline import Target, stored_origin
+from eigenhouse.ingest._project.project import Entry
+from eigenhouse.ingest._project.tables import as_list
+from eigenhouse.ingest._sources.base import Source
+from eigenhouse.ingest._sources.hub import locate_on_hub
+from eigenhouse.ingest._sources.locate import local_path, locate
+from eigenhouse.ingest._subject import Subject
+from eigenhouse.ingest._sweep.folder import Folder
+from eigenhouse.ingest._sweep.planning import Sweep, plan_batch
+from eigenhouse.ingest._sweep.revisions import Revisions
+from eigenhouse.ingest._sweep.work import Batch, Work, plan_tasks
+from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._jobs import JobKey
+from eigenhouse.warehouse._publish import refuse_other_source
+from eigenhouse.warehouse._store import Store
+
+
+class Planner:
+    """Plans entries one by one, and keeps two sources from claiming one checkpoint."""
+
+    def __init__(self, store: Store, force: bool) -> None:
+        self._store, self._force = store, force
+        self._claims: dict[tuple[str, str], str] = {}
+        self._settings: dict[JobKey, Mapping[str, Any]] = {}
+
+    def plan(self, entry: Entry) -> Batch:
+        """Return the work that a model or a sweep has left."""
+        batch = self._sweep(entry) if entry.kind == "sweeps" else self._model(entry)
+        claims = {
+            (batch.model, work.target.checkpoint): _identity(work.target, entry) for work in batch.works
+        }
+        for (model, checkpoint), source in claims.items():
+            if (first := self._claims.get((model, checkpoint), source)) != source:
+                raise EigenhouseError(
+                    f"Both {first} and {source} would be stored as {model} at {checkpoint}. Give one of them "
+                    "another `model` in the project file."
+                )
+        self._claim_jobs(batch)
+        self._claims |= claims
+        return replace(batch, family=entry.family, note=entry.note)
+
+    def _claim_jobs(self, batch: Batch) -> None:
+        # Entries that set one job differently would replace each other's rows on every run.
+        wanted = {
+            key: AnalyzerRegistry.get(key.analyzer).settings(task.options)
+            for work in batch.works
+            for task in work.tasks
+            for key in (*task.skipped, *(step.key for step in task.steps))
+        }
+        for key, settings in wanted.items():
+            if self._settings.get(key, settings) != settings:
+                raise EigenhouseError(
+                    f"Two entries ask for {key} with different settings. Remove one, or give it another "
+                    "`model` or probe."
+                )
+        self._settings |= wanted
+
+    def _sweep(self, entry: Entry) -> Batch:
+        path = local_path(entry.source) if isinstance(entry.source, Path) else None
+        sweep = Sweep(
+            series=Revisions(str(entry.source)) if path is None else Folder(path),
+            passes=entry.passes,
+            model=entry.arguments.get("model"),
+            match=as_list(entry.arguments.get("match", [])),
+            every=entry.arguments.get("every", 1),
+            phases=entry.phases,
+            force=self._force,
+            may_replace="model" in entry.arguments,
+        )
+        return plan_batch(self._store, sweep)
+
+    def _model(self, entry: Entry) -> Batch:
+        given, options = entry.arguments, entry.passes[0]
+        revision = given.get("revision")
+        # A Hub id must not be tried as a path again, this time against the current folder.
+        find = locate if isinstance(entry.source, Path) else locate_on_hub
+        source: Source = find(entry.source, revision)  # type: ignore[operator]
+        model = given.get("model", default_model_name(source.name, options))
+        checkpoint = given.get("checkpoint", revision or "main")
+        target = Target(source, model, checkpoint, given.get("phase"), given.get("step"))
+        work = Work(target, plan_tasks(self._store, target, entry.passes, self._force), keep_download=True)
+        if "model" not in given and not work.is_done:
+            refuse_other_source(
+                self._store,
+                model,
+                checkpoint,
+                stored_origin(source, options),
+                flag="--model",
+                weights_hash=lambda: Subject(source, options).weights.facts.weights_hash,
+            )
+        return Batch(model, [work])
+
+
+def _identity(target: Target, entry: Entry) -> str:
+    origin = stored_origin(target.source, entry.passes[0])
+    return origin if target.source.revision is None else f"{origin}@{target.source.revision[:12]}"

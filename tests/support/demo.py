@@ -1,0 +1,54 @@
+"""A warehouse shaped like the demo's, made in seconds and without a network.
+
+`tests/conftest.py` offers `demo_warehouse` to every test.
+"""
+
+from pathlib import Path
+
+import pytest
+
+_SHAPE = {"vocab_size": 256, "bos_token_id": None, "eos_token_id": None, "num_attention_heads": 2}
+_ROTARY = _SHAPE | {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 512}
+STAND_INS = {
+    "HuggingFaceTB/SmolLM2-135M": (
+        "llama",
+        _ROTARY | {"num_hidden_layers": 3, "num_key_value_heads": 1, "tie_word_embeddings": True},
+    ),
+    "EleutherAI/pythia-70m": ("gpt_neox", _ROTARY | {"num_hidden_layers": 2}),
+    "openai-community/gpt2": ("gpt2", _SHAPE | {"n_embd": 32, "n_layer": 2, "n_positions": 512}),
+}
+
+
+def save_stand_ins(folder: Path):
+    """Save a random tiny model under each Hub id. A project reads a source as a path before it asks the Hub."""
+    import torch
+    import transformers
+
+    from eigenhouse.demo._language_model import byte_tokenizer
+    from eigenhouse.ingest._activations.library import quiet
+
+    for hub_id, (model_type, settings) in STAND_INS.items():
+        config = transformers.AutoConfig.for_model(model_type, **settings)
+        with torch.random.fork_rng([]), quiet():
+            torch.manual_seed(0)
+            transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / hub_id)
+        byte_tokenizer().save_pretrained(folder / hub_id)
+
+
+def brief_demo(folder: Path, warehouse: Path):
+    """Run the demo's own project file from `folder`, with little training and random tiny models."""
+    from eigenhouse.demo._run import run_in
+    from eigenhouse.warehouse._store import Store
+
+    save_stand_ins(folder)
+    outcome = run_in(folder, Store(warehouse), brief=True)
+    assert not outcome.failed
+    assert {key.model for key in outcome.stored} >= {Path(hub_id).name for hub_id in STAND_INS}
+
+
+@pytest.fixture(scope="session")
+def demo_warehouse(tmp_path_factory):
+    """The tiny demo's warehouse, shared by all tests: copy it before changing it. `../project` made it."""
+    root = tmp_path_factory.mktemp("demo")
+    brief_demo(root / "project", root / "warehouse")
+    return root / "warehouse"
