@@ -1,0 +1,23 @@
+"""The static HTML report, and two charts for notebooks.
+
+Only the names in `__all__` are public.
+"""
+
+from typing import TYPE_CHECKING
+
+from eigenhouse.warehouse._lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from eigenhouse.reports._build import build_report as build_report
+    from eigenhouse.reports._notebook import (
+        render_dimensionality_trajectory as render_dimensionality_trajectory,
+    )
+    from eigenhouse.reports._notebook import render_singular_value_spectrum as render_singular_value_spectrum
+
+_MODULES = {
+    "build_report": "_build",
+    "render_dimensionality_trajectory": "_notebook",
+    "render_singular_value_spectrum": "_notebook",
+}
+__all__ = list(_MODULES)
+__getattr__ = lazy_attributes(__name__, _MODULES)

@@ -1,0 +1,113 @@
+// The selectors of a page, by the rules of `_controls.py`.
+
+const page = JSON.parse(document.getElementById("page").textContent);
+const controls = new Map(page.controls.map((control) => [control.name, control]));
+
+const holds = (when, values) => Object.entries(when).every(([name, allowed]) => allowed.includes(values[name]));
+const offeredBy = (control, values) => control.options.filter((option) => holds(option.when, values));
+
+function settle(chosen) {
+  const values = {};
+  for (const control of page.controls) {
+    const offered = offeredBy(control, values).map((option) => option.value);
+    if (control.kind === "checkboxes") {
+      values[control.name] = offered.filter((value) => !control.unticked.has(value));
+    } else {
+      values[control.name] = [chosen[control.name], control.default, offered[0]].find((v) => offered.includes(v));
+    }
+  }
+  return values;
+}
+
+// The address holds what differs from the defaults, so a link or a reload shows the same thing.
+const ADDRESS_DELAY_MS = 300; // browsers refuse rapid changes to the history
+let addressTimer;
+
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const named = (control, key) => control.options.map(({ value }) => value)
+    .filter((value) => given.getAll(key).includes(String(value)));
+  for (const control of page.controls) control.unticked = new Set(named(control, `not-${control.name}`));
+  return Object.fromEntries(page.controls.map((control) => [control.name, named(control, control.name)[0]]));
+}
+
+function writeAddress() {
+  const pairs = page.controls.flatMap(({ name, kind, unticked }) => {
+    if (kind === "checkboxes") return Array.from(unticked, (value) => [`not-${name}`, value]);
+    return kind === "hidden" || state[name] === settle({ ...state, [name]: undefined })[name] ? [] : [[name, state[name]]];
+  });
+  history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
+}
+
+let state = settle(readAddress());
+window.addEventListener("hashchange", () => choose(readAddress()));
+
+function choose(changes) {
+  state = settle({ ...state, ...changes });
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(writeAddress, ADDRESS_DELAY_MS);
+  showControls();
+  refreshPanels();
+}
+
+function sqlFor(query) {
+  const literal = (name) => [state[name]].flat()
+    .map((value) => controls.get(name).options.find((option) => option.value === value).sql)
+    .join(", ") || "null";
+  return query.sql.map((piece, index) => (index % 2 ? literal(piece) : piece)).join("");
+}
+
+// For each kind of control: how to show its value, and how to read a change.
+const WIDGETS = {
+  select: {
+    show(element, offered, value, control) {
+      const select = element.querySelector("select");
+      const values = JSON.stringify(offered.map((option) => option.value));
+      if (select.dataset.values !== values) select.replaceChildren(...offered.map(({ label }) => new Option(label)));
+      select.dataset.values = values;
+      select.selectedIndex = offered.findIndex((option) => option.value === value);
+      select.disabled = offered.length < 2 || !holds(control.applies, state);
+    },
+    read: (input, offered) => offered[input.selectedIndex].value,
+  },
+  slider: {
+    show(element, offered, value) {
+      const input = element.querySelector("input");
+      const index = offered.findIndex((option) => option.value === value);
+      input.max = offered.length - 1;
+      input.value = index;
+      input.ariaValueText = element.querySelector("output").textContent = offered[index].label;
+    },
+    read: (input, offered) => offered[input.valueAsNumber].value,
+  },
+  switch: {
+    show(element, offered, value) {
+      element.querySelector("input").checked = value === offered[1].value;
+    },
+    read: (input, offered) => offered[Number(input.checked)].value,
+  },
+  checkboxes: {
+    show(element, offered, values, control) {
+      element.querySelectorAll("input").forEach((input, index) => {
+        input.checked = values.includes(control.options[index].value);
+        input.parentElement.hidden = !offered.includes(control.options[index]);
+      });
+    },
+    read(input, offered, control) {
+      control.unticked[input.checked ? "delete" : "add"](control.options[input.value].value);
+    },
+  },
+};
+
+const widgets = Array.from(document.querySelectorAll("[data-control]"), (element) => {
+  const control = controls.get(element.dataset.control);
+  const widget = WIDGETS[control.kind];
+  element.addEventListener("input", ({ target }) => {
+    choose({ [control.name]: widget.read(target, offeredBy(control, state), control) });
+  });
+  return () => widget.show(element, offeredBy(control, state), state[control.name], control);
+});
+
+function showControls() {
+  for (const show of widgets) show();
+}

@@ -1,0 +1,152 @@
+"""Charts of weight spectra, for the report and for notebooks."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import altair as alt
+
+from eigenhouse.reports._charts.common import AnyChart, colour_by, cursor, finish, legend, rows, tooltips
+from eigenhouse.reports._charts.palette import INK, MUTED, SERIES, is_common, matrix_colours
+from eigenhouse.reports._charts.timeline import Timeline
+from eigenhouse.reports._charts.training import dotted_line
+from eigenhouse.reports._parts import Spec
+
+HEIGHT = 250
+_STRIP_HEIGHT = 90
+_MOST_LEGEND_ENTRIES = 24
+_TICKED = {"expr": "matrices"}  # a legend lists only these
+
+
+class Strip(NamedTuple):
+    """Metadata under a trajectory: the dataset with its `measure` and `value`, and how to draw them."""
+
+    dataset: str
+    title: str
+    log: bool = False
+
+
+def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyChart:
+    """Draw `participation_ratio` upwards, in a colour for each matrix."""
+    key |= {
+        "symbolType": "stroke",
+        "symbolStrokeWidth": 3,
+        "symbolOpacity": 1,
+        "symbolLimit": _MOST_LEGEND_ENTRIES,
+    }
+    room = min(7 * max(map(len, matrices)), 160) + 34
+    return chart.encode(
+        y=alt.Y("participation_ratio:Q", title="Participation ratio"),
+        color=colour_by("matrix", matrix_colours(matrices), legend(room, **key)),
+    )
+
+
+def _dash(matrices: Sequence[str]) -> dict[str, Any]:
+    common = [matrix for matrix in matrices if is_common(matrix)]
+    return {"strokeDash": {"expr": f"indexof({common}, datum.matrix) < 0 ? [5, 3] : [1, 0]"}}
+
+
+@functools.lru_cache(maxsize=8)
+def trajectory(timeline: Timeline, matrices: tuple[str, ...], strips: tuple[Strip, ...] = ()) -> Spec:
+    """Return the participation ratio over training, above any metadata on the same axis."""
+    chart = matrix_lines(timeline.rows(), matrices, values=_TICKED).encode(
+        x=timeline.x(labelled=not strips),
+        tooltip=tooltips(
+            matrix="Matrix", checkpoint="Checkpoint", participation_ratio="Participation ratio:.2f"
+        ),
+    )
+    line, dots = dotted_line(timeline, chart)
+    current = chart.transform_filter("datum.checkpoint === checkpoint && !on_paper")
+    current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
+    layers = [*timeline.phases(), line.mark_line(**_dash(matrices)), dots, timeline.marker(), current]
+    top = alt.layer(*layers).properties(height=HEIGHT)
+    if not strips:
+        return timeline.finish(top, "checkpoint", "matrices")
+    below = [_strip(timeline, strip, last=strip is strips[-1]) for strip in strips]
+    stacked = alt.vconcat(top, *below, spacing=10).resolve_scale(x="shared", color="independent")
+    return timeline.finish(stacked, "checkpoint", "matrices")
+
+
+def _strip(timeline: Timeline, strip: Strip, *, last: bool) -> AnyChart:
+    scale = alt.Scale(type="log") if strip.log else alt.Scale(zero=False)
+    axis = alt.Axis(tickCount=3, format="~g", titleLimit=_STRIP_HEIGHT + 30)
+    colours = alt.Scale(range=[INK, "#9aa3ae", *SERIES])
+    chart = timeline.rows(strip.dataset).encode(
+        x=timeline.x(labelled=last),
+        y=alt.Y("value:Q", title=strip.title, scale=scale, axis=axis),
+        color=alt.Color(
+            "measure:N",
+            title=None,
+            scale=colours,
+            legend=legend(110, symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1, offset=4),
+        ),
+        tooltip=tooltips(measure="Measure", checkpoint="Checkpoint", value="Value:.4~g"),
+    )
+    marker = timeline.marker().properties(name=f"{strip.dataset}_marker")
+    layers = alt.layer(*timeline.phases(labelled=False), *dotted_line(timeline, chart), marker)
+    return layers.properties(height=_STRIP_HEIGHT)
+
+
+@functools.lru_cache(maxsize=8)
+def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
+    """Return the participation ratio of each layer, with the chosen layer marked."""
+    scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
+    x = alt.X("layer:Q", title="Layer", scale=scale, axis=alt.Axis(tickMinStep=1, format="d", tickCount=8))
+    chart = matrix_lines(rows(), matrices, values=_TICKED).encode(
+        x=x, tooltip=tooltips(matrix="Matrix", layer="Layer", participation_ratio="Participation ratio:.2f")
+    )
+    marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
+    layers = alt.layer(chart.mark_line(**_dash(matrices)), chart.mark_circle(size=24, opacity=1), marker)
+    return finish(layers.properties(height=HEIGHT), "layer", "matrices")
+
+
+def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
+    """Return bars of `singular_value` by `rank`. Where ranks were skipped, a bar spans them too."""
+    spans = chart.transform_window(following="lead(rank)", sort=[alt.SortField("rank")]).transform_calculate(
+        start="datum.rank - 0.42", end="(datum.following || datum.rank + 1) - 0.58"
+    )
+    if log:
+        spans = spans.transform_filter("datum.singular_value > 0")
+    scale = alt.Scale(type="log", nice=True) if log else alt.Scale(zero=True)
+    return spans.mark_rect().encode(
+        x=alt.X(
+            "start:Q",
+            title="Rank",
+            scale=alt.Scale(nice=False, zero=False),
+            axis=alt.Axis(tickMinStep=1, format=",d", tickCount=6),
+        ),
+        x2="end:Q",
+        y=alt.Y("singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(format="~g")),
+        y2=alt.value("height"),
+        tooltip=tooltips(rank="Rank", singular_value="Singular value:.5~g"),
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
+    """Return one spectrum, under lines that say which it is, its ratio, and what is not drawn."""
+    first = rows().transform_joinaggregate(n_bars="count()", least="min(singular_value)")
+    first = first.transform_filter("datum.rank == 1").transform_calculate(
+        ratio="'Participation ratio ' + format(datum.participation_ratio, '.2f') + ' of ' + format(datum.n_values, ',d')",
+        which="datum.matrix + (isValid(datum.layer) ? ', layer ' + datum.layer : '')"
+        " + (isValid(datum.query_head) ? ', head ' + datum.query_head : '')"
+        " + (isValid(datum.kv_head) ? ', KV head ' + datum.kv_head : '')"
+        " + (datum.n_matrices > 1 ? ', mean of ' + datum.n_matrices : '') + ' at ' + datum.checkpoint",
+        caveat="(datum.n_bars < datum.n_values ? 'Thinned to ' + datum.n_bars + ' bars; the ratio uses all values. ' : '')"
+        + (" + (datum.least <= 0 ? 'Zeros are not drawn.' : '')" if log else ""),
+    )
+
+    def line(field: str, **look: Any) -> AnyChart:
+        return (
+            first.mark_text(limit={"expr": "width"}, **look).encode(text=f"{field}:N").properties(name=field)
+        )
+
+    layers = alt.layer(
+        spectrum_bars(rows(), log=log)
+        .encode(color=colour_by("matrix", matrix_colours(matrices), None))
+        .properties(name="bars"),
+        line("ratio", align="left", x=0, y=-32, fontSize=14, fontWeight=600),
+        line("which", align="left", x=0, y=-15, color=MUTED),
+        line("caveat", align="right", x="width", y=9, color=MUTED, fontSize=11),
+    )
+    return finish(layers.properties(height=HEIGHT))

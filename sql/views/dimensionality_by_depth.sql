@@ -1,0 +1,18 @@
+-- How many dimensions does each kind of matrix use as depth increases?
+-- Bins run from 0 to 9. An empty bin has no row, nor has a matrix outside the layers.
+-- Grain: model, checkpoint, matrix, depth_bin
+create view dimensionality_by_depth as
+select
+    model,
+    checkpoint,
+    matrix,
+    depth_bin(layer, depth) as depth_bin,
+    count(participation_ratio) as n_matrices,
+    avg(participation_ratio) as mean_participation_ratio,
+    avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio,
+    bool_or(is_update) as is_update
+from weight_spectra
+inner join internal.model_depths using (model, checkpoint)
+where layer is not null
+group by all
+order by model, checkpoint, matrix, depth_bin;

@@ -1,0 +1,15 @@
+-- How many dimensions does each kind of matrix use in each layer? Means are over heads and experts.
+-- `layer` is NULL outside the layers. The normalized ratio is a share of the matrix's smaller side.
+-- Grain: model, checkpoint, matrix, layer
+create view dimensionality_by_layer as
+select
+    model,
+    checkpoint,
+    matrix,
+    layer,
+    count(participation_ratio) as n_matrices,
+    avg(participation_ratio) as mean_participation_ratio,
+    avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio
+from weight_spectra
+group by all
+order by model, checkpoint, matrix, layer;
