@@ -12,6 +12,7 @@ from eigenhouse.reports._figures import write_figures
 from eigenhouse.reports._folder import drafting
 from eigenhouse.reports._inventory import read_models
 from eigenhouse.reports._pages import plan_pages
+from eigenhouse.reports._provenance import read_warnings
 from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._site import Site
 from eigenhouse.warehouse._errors import EigenhouseError
@@ -45,9 +46,11 @@ def build_report(
         reader = stack.enter_context(closing(Reader(store, take_snapshot(store))))
         models = read_models(reader, _names(model), _names(probe))
         reader.catalog.warn()
+        warnings = read_warnings(reader, models)
+        reader.close()  # each page opens a reader of its own
         # Altair would check each part of each chart as it is made. The tests check whole charts instead.
         stack.enter_context(debug_mode(False))
-        planned = plan_pages(reader, models, own_files)
+        planned = plan_pages(reader, models, warnings, own_files)
         draft = stack.enter_context(drafting(folder, "report", remove_stale=True))
         # A paper may include a figure of an earlier, wider report, so none is removed.
         figure_draft = None
@@ -55,7 +58,7 @@ def build_report(
             figure_draft = stack.enter_context(
                 drafting(_outside(store, figures), "figures", remove_stale=False)
             )
-        site = Site(draft, settings.title or "Eigenhouse", reader, models, planned)
+        site = Site(draft, settings.title or "Eigenhouse", warnings.result, models, planned)
         for page in planned:
             with closing(page.reader):
                 content = page.content(page.reader)

@@ -41,7 +41,8 @@ def render_dimensionality_trajectory(
         ratios = _array(summary_data, "pr_", matrix)
         if ratios.shape[:1] != epochs.shape:
             raise EigenhouseError(
-                f"pr_{matrix} has shape {ratios.shape}, and there are {len(epochs)} epochs. Give a row for each."
+                f"pr_{matrix} has shape {ratios.shape}, and there are {len(epochs)} epochs. "
+                "Give a row for each."
             )
         means = np.ma.masked_invalid(ratios.reshape(len(epochs), -1)).mean(axis=1).tolist()
         records += [

@@ -47,6 +47,10 @@ def _pack_column(column: pa.Array) -> Packed:
         # Spectra are most of a report's size, and seven digits are more than a chart can show.
         lengths = pc.list_value_length(column).fill_null(0)
         return {"float32": _base64(column.flatten(), "<f4"), "lengths": _pack_column(lengths)}
+    if pa.types.is_integer(column.type) and any(
+        abs(end.as_py() or 0) > 2**53 for end in pc.min_max(column).values()
+    ):
+        return {"values": column.cast(pa.string()).to_pylist()}  # JavaScript would round them
     # One value is repeated down the column.
     values = column[:1] if column[1:].equals(column[:-1]) else column
     if pa.types.is_string(column.type):

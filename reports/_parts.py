@@ -54,7 +54,6 @@ class Table:
     guide: str
     query: Query
     headings: Mapping[str, str] = field(default_factory=dict)
-    reader: Reader | None = None  # where it needs more than its page's
 
 
 Panel = Chart | Table

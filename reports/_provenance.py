@@ -8,7 +8,7 @@ import pyarrow as pa
 from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._parts import Page
 from eigenhouse.reports._queries import Query, literal
-from eigenhouse.reports._reader import Row
+from eigenhouse.reports._reader import Reader, Row
 
 # Checkpoints that were measured alike share a row, so a probe that changed along the way shows as two.
 _PROBES = """
@@ -49,10 +49,10 @@ def scope(models: Sequence[Model], probe: str | None = None) -> list[str]:
     ]
 
 
-def warnings_query(models: Sequence[Model]) -> Query:
+def read_warnings(reader: Reader, models: Sequence[Model]) -> Query:
     """A kind of finding that many checkpoints have is listed at the latest of them, with their number."""
     sql = _WARNINGS.format(scope="\n    and ".join(scope(models)))
-    return Query(sql, sql)
+    return Query(sql, sql, result=reader.table(sql))
 
 
 def provenance(page: Page, models: Sequence[Model], warnings: Sequence[Row]) -> Provenance:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from eigenhouse.reports._controls import State, Value, When
 from eigenhouse.warehouse._names import quote_text
 
@@ -62,6 +64,7 @@ class Query:
     matches: Sequence[Match] = ()
     split: Sequence[str] = ()  # matched columns that divide the rows into parts to load on demand
     lists: Sequence[str] = ()  # columns that are stored as lists, and shown a row per element
+    result: pa.Table | None = None  # of `stored`, where it has been run already
 
     def sql(self, state: State) -> str:
         """Return the SQL for the given values of the controls."""

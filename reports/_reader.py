@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from eigenhouse.warehouse._catalog import Catalog, mentioned
 from eigenhouse.warehouse._jobs import JobKey
-from eigenhouse.warehouse._names import quote_name
 from eigenhouse.warehouse._snapshot import Snapshot
 from eigenhouse.warehouse._store import Store
 
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 _MOST_BYTES_KEPT = 2**20
-_PLAIN = re.compile(r"BOOLEAN|VARCHAR|FLOAT|U?(TINYINT|SMALLINT|INTEGER)|(BIGINT|DOUBLE)(\[\])?")
 
 
 class Reader:
@@ -54,13 +51,15 @@ class Reader:
         damage = [d for d in self.snapshot.damage if d.job is None or d.job.model in (None, *models)]
         return Reader(self.store, replace(self.snapshot, manifests=manifests, labels=labels, damage=damage))
 
-    def table(self, sql: str, limit: int | None = None) -> pa.Table:
+    def relation(self, sql: str) -> DuckDBPyRelation:
+        self.catalog.define(mentioned(sql, self.catalog.all_names()))
+        return self.catalog.connection.sql(sql)
+
+    def table(self, sql: str) -> pa.Table:
         """Return the rows of `sql`. Small results are kept, since a page often asks before it draws."""
         if sql in self._results:
             return self._results[sql]
-        self.catalog.define(mentioned(sql, self.catalog.all_names()))
-        relation = self.catalog.connection.sql(sql)
-        table = _with_plain_types(relation if limit is None else relation.limit(limit)).to_arrow_table()
+        table = self.relation(sql).to_arrow_table()
         if table.nbytes <= _MOST_BYTES_KEPT:
             self._results[sql] = table
         return table
@@ -77,23 +76,3 @@ class Reader:
         self._results.clear()
         if catalog := vars(self).pop("catalog", None):
             catalog.connection.close()
-
-
-def _with_plain_types(relation: DuckDBPyRelation) -> DuckDBPyRelation:
-    """Cast what JSON has no form for: decimals to floating point, and dates and the like to text."""
-    kinds = [str(kind) for kind in relation.types]
-    if all(map(_PLAIN.fullmatch, kinds)) and len(set(relation.columns)) == len(kinds):
-        return relation
-    relation = relation.project("*")  # which numbers any repeated names
-    casts = [
-        kind
-        if _PLAIN.fullmatch(kind)
-        else "double"
-        if re.fullmatch(r"DECIMAL.*\)|U?HUGEINT", kind)
-        else "varchar"
-        for kind in kinds
-    ]
-    names = map(quote_name, relation.columns)
-    return relation.project(
-        ", ".join(f"{name}::{cast} as {name}" for name, cast in zip(names, casts, strict=True))
-    )

@@ -15,9 +15,8 @@ from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._navigation import navigation
 from eigenhouse.reports._packing import pack, parts, script_json
 from eigenhouse.reports._parts import Chart, Content, Page, Panel
-from eigenhouse.reports._provenance import provenance, warnings_query
+from eigenhouse.reports._provenance import provenance
 from eigenhouse.reports._queries import SLOT, Query, literal
-from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._templating import TEMPLATES
 
 _ASSETS = Path(__file__).parent / "_assets"
@@ -30,12 +29,12 @@ class Site:
     """Writes the pages of one report into a draft."""
 
     def __init__(
-        self, draft: Draft, title: str, reader: Reader, models: Sequence[Model], pages: Sequence[Page]
+        self, draft: Draft, title: str, warnings: pa.Table, models: Sequence[Model], pages: Sequence[Page]
     ) -> None:
         self._draft = draft
         self._pages = pages
         self._models = {model.name: model for model in models}
-        self._warnings = reader.rows(warnings_query(models).stored)
+        self._warnings = warnings.to_pylist()
         ours = "\n".join(_asset(name) for name in _SCRIPTS)
         self._shared = {
             "title": title,
@@ -77,9 +76,9 @@ class Site:
     def _describe(self, panel: Panel, page: Page, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
         """Store a panel's rows, and return what the browser needs to show it. None if it has none."""
         if not isinstance(panel, Chart):
-            table = tables[panel.id] = (panel.reader or page.reader).table(panel.query.stored)
+            table = tables[panel.id] = _result(panel.query, page)
             return {"queries": [self._store(panel.query, table)]} if table.num_rows else None
-        queries = [self._store(query, page.reader.table(query.stored)) for query in panel.queries]
+        queries = [self._store(query, _result(query, page)) for query in panel.queries]
         if not any(query["parts"] for query in queries if query["name"] == queries[0]["name"]):
             return None
         return {
@@ -118,6 +117,10 @@ class Site:
             "lists": query.lists,
             "parts": index,
         }
+
+
+def _result(query: Query, page: Page) -> pa.Table:
+    return page.reader.table(query.stored) if query.result is None else query.result
 
 
 def _asset(name: str) -> str:

@@ -1,7 +1,8 @@
 // Keeps each panel's chart, SQL and downloads in step with the controls and the window.
 
 const MOST_SVG_ROWS = 4000; // past this, a canvas draws much faster
-const FACET_GAP = 16;
+const FACET_GAP = 22;
+const LOG_ERRORS_ONLY = 1; // Vega warns of every empty dataset
 
 /** Returns a copy of the specification that fills `available` pixels, or as few as it can be read in. */
 function fitted(spec, available) {
@@ -81,7 +82,7 @@ class Panel {
     const renderer = [...datasets.values()].flat().length > MOST_SVG_ROWS ? "canvas" : "svg";
     this.stage.style.minHeight = `${this.stage.offsetHeight}px`; // or the page jumps while it is empty
     this.embedded?.finalize();
-    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: vega.Error });
+    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: LOG_ERRORS_ONLY });
     this.stage.style.minHeight = "";
     this.view = this.embedded.view;
     this.view.addEventListener("click", (_, item) => {

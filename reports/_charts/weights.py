@@ -127,12 +127,14 @@ def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
     """Return one spectrum, under lines that say which it is, its ratio, and what is not drawn."""
     first = rows().transform_joinaggregate(n_bars="count()", least="min(singular_value)")
     first = first.transform_filter("datum.rank == 1").transform_calculate(
-        ratio="'Participation ratio ' + format(datum.participation_ratio, '.2f') + ' of ' + format(datum.n_values, ',d')",
+        ratio="'Participation ratio ' + format(datum.participation_ratio, '.2f')"
+        " + ' of ' + format(datum.n_values, ',d')",
         which="datum.matrix + (isValid(datum.layer) ? ', layer ' + datum.layer : '')"
         " + (isValid(datum.query_head) ? ', head ' + datum.query_head : '')"
         " + (isValid(datum.kv_head) ? ', KV head ' + datum.kv_head : '')"
         " + (datum.n_matrices > 1 ? ', mean of ' + datum.n_matrices : '') + ' at ' + datum.checkpoint",
-        caveat="(datum.n_bars < datum.n_values ? 'Thinned to ' + datum.n_bars + ' bars; the ratio uses all values. ' : '')"
+        caveat="(datum.n_bars < datum.n_values ? 'Thinned to ' + datum.n_bars + ' bars; '"
+        " + 'the ratio uses all values. ' : '')"
         + (" + (datum.least <= 0 ? 'Zeros are not drawn.' : '')" if log else ""),
     )
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._pages import compare, dimensionality, heads, overview, own, training
 from eigenhouse.reports._parts import Page
+from eigenhouse.reports._queries import Query
 from eigenhouse.reports._reader import Reader
 
 
-def plan_pages(reader: Reader, models: Sequence[Model], own_files: Mapping[str, str]) -> list[Page]:
+def plan_pages(
+    reader: Reader, models: Sequence[Model], warnings: Query, own_files: Mapping[str, str]
+) -> list[Page]:
     """Return the pages that have data, the overview first. Each can read only the jobs that it shows."""
-    pages = [overview.page(reader, models), *compare.pages(reader, models)]
+    pages = [overview.page(reader, models, warnings), *compare.pages(reader, models)]
     for plan in (training.pages, dimensionality.pages, heads.pages):
         pages += [page for model in models for page in plan(reader, model)]
     return pages + own.pages(reader, models, own_files)

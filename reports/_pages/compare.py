@@ -106,7 +106,7 @@ def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
             Chart(
                 "component-roles",
                 "What each component does",
-                "A component may follow position (`r_q`, `r_k`) or hold queries and keys apart (separation).",
+                "A component may follow position (`r_q`, `r_k`), or hold queries and keys apart.",
                 variants(
                     "role",
                     {key: charts.component_heatmap(models, m, n_components) for key, m in _ROLES.items()},
@@ -177,7 +177,7 @@ def _control(reader: Reader, last: Last, where: Sequence[str]) -> Iterator[Secti
             Chart(
                 "forecast",
                 "Forecast by context length",
-                "What rotation alone would give at other lengths, computed from this probe without running them.",
+                "What rotation alone would give at other lengths, computed from this probe alone.",
                 variants("forecast", specs),
                 [by_length],
                 half=True,

@@ -129,7 +129,7 @@ def _map(reader: Reader, heads: Sequence[Row], where: Sequence[str]) -> Iterator
         yield Chart(
             "map",
             "Every head",
-            "Click a head to see it below; a dot marks one with sampled points, and a dash one without a value.",
+            "Click a head to see it below; a dot marks one with sampled points, and a dash has no value.",
             variants("colour", specs),
             [*queries, sampled],
             controls=[choice("colour", "Colour by", offered)],
@@ -144,8 +144,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
     yield Chart(
         "joint",
         "Joint components",
-        "Queries and keys share one PCA; bars are one standard error, and an open dot is a barely identified "
-        "component.",
+        "Queries and keys share one PCA; bars are one standard error, and an open dot is a barely "
+        "identified component.",
         always(charts.joint_components()),
         [of_head(columns, "qk_pca", where, "head, pc")],
         half=True,
@@ -153,7 +153,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
     yield Chart(
         "control",
         "Against RoPE only",
-        "Dots are measured, and dashes are what rotation would give if the vectors before it ignored position.",
+        "Dots are measured, and dashes are what rotation would give if the vectors before it "
+        "ignored position.",
         always(charts.control()),
         [
             of_head(
@@ -174,7 +175,7 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
     yield Chart(
         "separate",
         "Separate components",
-        "Queries and keys each have their own PCA, so only the size of a correlation matters, not its sign.",
+        "Queries and keys each have their own PCA, so only the size of a correlation matters.",
         always(charts.own_components()),
         [of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=matches)],
         half=True,
@@ -208,7 +209,8 @@ def _projections(where: Sequence[str]) -> Chart:
     return Chart(
         "projections",
         "Sampled queries and keys",
-        "Each point is a token on two joint components, and a smooth run of colour means that they encode position.",
+        "Each point is a token on two joint components, and a smooth run of colour means "
+        "that they encode position.",
         variants("plane", {key: charts.projections(*plane) for key, plane in planes.items()}),
         [query],
         half=True,

@@ -11,7 +11,10 @@ from eigenhouse.reports._reader import Reader
 
 MEAN = "mean"
 # Keys and values are stored by KV head, which several query heads may share.
-OWN_HEAD = "if(matrix in ('W_K', 'W_V'), null, head) as query_head, if(matrix in ('W_K', 'W_V'), head, null) as kv_head"
+OWN_HEAD = (
+    "if(matrix in ('W_K', 'W_V'), null, head) as query_head, "
+    "if(matrix in ('W_K', 'W_V'), head, null) as kv_head"
+)
 OWN_HEAD_MATCHES = (Match("query_head", "head", or_null=True), Match("kv_head", "kv_head", or_null=True))
 _GROUPS = {"all": "All", "embedding": "Embedding", "attention": "Attention", "mlp": "MLP", "other": "Other"}
 _MEMBERS = {

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from eigenhouse.reports._inventory import Model, probes_by_reach
 from eigenhouse.reports._parts import Content, Page, Section, Table
-from eigenhouse.reports._provenance import scope, warnings_query
-from eigenhouse.reports._queries import among, select
+from eigenhouse.reports._provenance import scope
+from eigenhouse.reports._queries import Query, among, select
 from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._templating import count, decimal
 
@@ -45,13 +45,13 @@ class Headline(NamedTuple):
     probe: str | None = None
 
 
-def page(whole: Reader, models: Sequence[Model]) -> Page:
+def page(whole: Reader, models: Sequence[Model], warnings: Query) -> Page:
     ends = {model.name: model.ends for model in models}
     reader = whole.narrowed(ends, lambda key: key.checkpoint in ends[str(key.model)])
-    return Page("Overview", "index", reader, partial(_content, models, whole))
+    return Page("Overview", "index", reader, partial(_content, models, warnings))
 
 
-def _content(models: Sequence[Model], whole: Reader, reader: Reader) -> Content:
+def _content(models: Sequence[Model], warnings: Query, reader: Reader) -> Content:
     if not models:
         return Content("Nothing is stored yet", "", [], "empty.html.j2")
     comparison = Table(
@@ -63,13 +63,12 @@ def _content(models: Sequence[Model], whole: Reader, reader: Reader) -> Content:
         select(", ".join(_COLUMNS), "model_comparison", scope(models), "natural_order(lower(model)), probe"),
         _COLUMNS,
     )
-    warnings = Table(
+    findings = Table(
         "warnings",
         "What should make you distrust a number",
         "Each kind of finding is shown at the latest checkpoint that has it. The `warnings` view has all.",
-        warnings_query(models),
+        warnings,
         {"model": "Model", "checkpoint": "Checkpoint", "message": "Finding", "n_checkpoints": "Checkpoints"},
-        whole,
     )
     stored = [count(len(models), "model"), count(sum(model.n_checkpoints for model in models), "checkpoint")]
     if probes := {probe for model in models for probe in model.probes}:
@@ -77,7 +76,7 @@ def _content(models: Sequence[Model], whole: Reader, reader: Reader) -> Content:
     return Content(
         "Overview",
         f"{', '.join(stored[:-1])} and {stored[-1]}.",
-        [Section("Headline figures", [comparison]), Section("Warnings", [warnings])],
+        [Section("Headline figures", [comparison]), Section("Warnings", [findings])],
         "overview.html.j2",
         {"headlines": [*_on_position(reader, models), *_on_dimensions(reader, models)]},
     )
@@ -125,8 +124,9 @@ def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Headline
             if was != became:
                 yield Headline(
                     f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio of "
-                    f"{row['matrix']} {'fell' if row['became'] < row['was'] else 'rose'} from {was} to {became} "
-                    f"between {first} and {last}, the largest relative change of any matrix.",
+                    f"{row['matrix']} {'fell' if row['became'] < row['was'] else 'rose'} from {was} "
+                    f"to {became} between {first} and {last}, "
+                    "the largest relative change of any matrix.",
                     "Dimensionality",
                     model.name,
                 )

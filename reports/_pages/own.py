@@ -1,6 +1,7 @@
 """Users' own pages: a query in `NAME.sql`, laid out by the Jinja template `NAME.j2`."""
 
 import logging
+import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -19,9 +20,12 @@ from eigenhouse.reports._queries import SLOT, Query
 from eigenhouse.reports._reader import Reader, Row
 from eigenhouse.reports._templating import FILTERS, TEMPLATES
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
+from eigenhouse.warehouse._names import quote_name
 
 _log = logging.getLogger("eigenhouse")
 _MOST_ROWS = 100_000
+_PLAIN = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
+_NUMBER = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT")
 _JUST_A_TABLE = "{{ table() }}"
 _PANEL = "{% import 'panels.html.j2' as show with context %}{{ show.panel(panel, rows) }}"
 
@@ -127,8 +131,8 @@ class _Helpers:
         return Markup(TEMPLATES.from_string(_PANEL).render(panel=panel, rows=rows, models=self._models))
 
     def _query(self, name: str) -> Query:
-        self._result(name)
-        return Query(self._queries[name].strip(), self._queries[name])
+        result = self._result(name)
+        return Query(self._queries[name].strip(), self._queries[name], result=result)
 
     def _result(self, name: str) -> pa.Table:
         if name not in self._queries:
@@ -143,12 +147,22 @@ def _run(reader: Reader, file: str, sql: str) -> pa.Table:
         kinds = [statement.type for statement in duckdb.extract_statements(sql)]
         if kinds != [duckdb.StatementType.SELECT] or SLOT in sql:
             raise EigenhouseError(f"{file} is not one plain query. Keep a single `select` in it.")
-        table = reader.table(sql, _MOST_ROWS + 1)
+        table = _with_plain_types(reader.relation(sql).limit(_MOST_ROWS + 1)).to_arrow_table()
     except duckdb.Error as error:
         raise EigenhouseError(f"{file} does not run: {error}") from error
     if table.num_rows > _MOST_ROWS:
         raise EigenhouseError(f"{file} gives over {_MOST_ROWS:,} rows. Aggregate them, or add a `limit`.")
     return table
+
+
+def _with_plain_types(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Cast what a chart has no form for: decimals to floating point, and dates, lists and the like to text."""
+    relation = relation.project("*")  # which numbers any repeated names
+    casts = []
+    for name, kind in zip(map(quote_name, relation.columns), map(str, relation.types), strict=True):
+        plain = kind if _PLAIN.fullmatch(kind) else "double" if _NUMBER.fullmatch(kind) else "varchar"
+        casts.append(f"{name}::{plain} as {name}")
+    return relation.project(", ".join(casts))
 
 
 @contextmanager
