@@ -24,9 +24,12 @@ _PATTERNS = [
         rf"(?:^|(?<![a-z])(?:model|weights|state){_GAP}?)(?![\d.]+m){_COUNT}$",
     )
 ]
-# Words before the number that name no phase. Lightning's `epoch=3` and Composer's `ep3` precede global steps.
+_EPOCH_PATTERN = 3
+# Lightning's `epoch=3-val_loss=0.25` and Composer's `ep3` precede global steps.
+_EPOCH = r"epoch=\d+(?:-[a-z][a-z_\d]*=-?\d+(?:\.\d+)?)*+|ep\d+"
+# Words before the number that name no phase.
 _FILLER = re.compile(
-    rf"(?:(?:^|{_GAP}+)(?:checkpoint|ckpt|chkpt|model|weights|state|at|epoch=\d+|ep\d+))*{_GAP}*$",
+    rf"(?:(?:^|{_GAP}+)(?:checkpoint|ckpt|chkpt|model|weights|state|at|{_EPOCH}))*{_GAP}*$",
     re.IGNORECASE,
 )
 _LONGEST_NAME = 500
@@ -53,6 +56,12 @@ def parse_checkpoint_name(name: str) -> tuple[str | None, int | None]:
             if step == int(step):
                 return _FILLER.sub("", stem[: found.start()], count=1).strip() or None, int(step)
     return None, None
+
+
+def counts_epochs(name: str) -> bool:
+    """Return whether the number that `parse_checkpoint_name` reads is an epoch."""
+    stem = without_weight_suffix(name)
+    return next((pattern for pattern in _PATTERNS if pattern.search(stem)), None) is _PATTERNS[_EPOCH_PATTERN]
 
 
 def without_weight_suffix(name: str) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from json import JSONDecodeError
 from typing import TypeVar
 
 from eigenhouse.ingest._progress import log
@@ -30,6 +31,10 @@ class HubRefusal(EigenhouseError):
 
 class HubUnreachable(HubRefusal):
     """There is no network, or offline mode is on. A cached copy may serve."""
+
+
+class HubFault(EigenhouseError):
+    """One call kept failing. Others may succeed, and a cached copy may serve."""
 
 
 @dataclass(frozen=True)
@@ -94,18 +99,18 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _is_from_hub(error: BaseException) -> bool:
-    from json import JSONDecodeError
-
     from huggingface_hub import errors
 
     own = errors.HFValidationError, errors.FileMetadataError, errors.EntryNotFoundError, JSONDecodeError
-    return isinstance(error, (errors.HTTPError, ConnectionError, TimeoutError, *own)) or _is_cut_short(error)
+    if isinstance(error, (errors.HTTPError, ConnectionError, TimeoutError, *own)):
+        return True
+    return _is_cut_short(error) or type(error).__module__ == "hf_xet"
 
 
 def _is_cut_short(error: BaseException) -> bool:
-    # Neither has a class of its own: a short file is an OSError, and hf_xet raises what Rust gives it.
-    signs = ("Consistency check failed", "CAS service error", "Data processing error")
-    return isinstance(error, OSError | RuntimeError) and any(sign in str(error) for sign in signs)
+    # It has no class of its own: over HTTP it is an OSError, and from hf_xet a RuntimeError.
+    signs = ("Consistency check failed", "File reconstruction error", "CAS Client Error", "Data integrity")
+    return type(error) in (OSError, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
 def _status(error: BaseException) -> int | None:
@@ -121,13 +126,16 @@ def _cannot_connect(error: BaseException) -> bool:
 
 def _may_pass(error: BaseException) -> bool:
     import httpx2
-    from huggingface_hub import constants
+    from huggingface_hub import constants, errors
 
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return False
     if (status := _status(error)) is not None:
         return status in (408, 429) or status >= 500
     if _cannot_connect(error):
         return constants.ENDPOINT in _answered
-    return isinstance(error, httpx2.TransportError | ConnectionResetError) or _is_cut_short(error)
+    # hf_xet, which carries most weights, reports lost connections, 429 and 5xx as a plain ConnectionError.
+    return isinstance(error, httpx2.TransportError | ConnectionError) or _is_cut_short(error)
 
 
 def _asked_wait(error: BaseException) -> float:
@@ -143,6 +151,8 @@ def _asked_wait(error: BaseException) -> float:
 def _brief(error: BaseException) -> str:
     if (status := _status(error)) is not None:
         return "the Hub limits the rate of requests" if status == 429 else f"the Hub answered {status}"
+    if isinstance(error, JSONDecodeError):
+        return "its answer is not JSON, as from a proxy or a log-in page"
     return str(error).strip().partition("\n")[0].rstrip(".") or "no answer in time"
 
 
@@ -154,6 +164,11 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
         return HubUnreachable(
             f"{neither}, and HF_HUB_OFFLINE forbids looking for it on the Hub. Check the path, or unset that."
         )
+    if _cannot_connect(error) and constants.ENDPOINT in _answered:
+        return HubUnreachable(
+            f"The Hub at {constants.ENDPOINT} stopped answering for {repo.id} ({_brief(error)}). "
+            "Check the network, and run again."
+        )
     if _cannot_connect(error):
         return HubUnreachable(
             f"{neither}, and the Hub at {constants.ENDPOINT} cannot be reached ({_brief(error)}). "
@@ -162,6 +177,12 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
     if isinstance(error, errors.GatedRepoError):
         page = f"{constants.ENDPOINT}/{'datasets/' if repo.kind == 'dataset' else ''}{repo.id}"
         return HubRefusal(f"{repo.id} is gated. Accept its terms at {page}, then {_LOG_IN}.")
+    if isinstance(error, errors.EgressLimitError):
+        return HubRefusal(
+            f"The Hub refuses {repo.id}: your account has used up its download allowance. Raise it, or wait."
+        )
+    if isinstance(error, errors.DisabledRepoError):
+        return HubRefusal(f"The Hub has disabled {repo.id}. Give another repo, or a local copy.")
     if isinstance(error, errors.RevisionNotFoundError):
         return EigenhouseError(
             f"{repo.id} has no revision {repo.revision or 'main'!r}. Give a branch, tag or commit of it."
@@ -181,6 +202,6 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
             f"higher limit, {_LOG_IN}."
         )
     at = "" if repo.revision is None else f" at {repo.revision}"
-    return EigenhouseError(
+    return HubFault(
         f"Cannot read {repo.id}{at} from the Hub: {_brief(error)}. Check the name and network, then retry."
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import os
 import uuid
@@ -19,8 +20,10 @@ from eigenhouse.warehouse._jobs import Job
 
 CONNECT_SECONDS = 10.0
 _POLL_SECONDS = 1.0
+_FETCH_SECONDS = 300.0
 _CORES_PER_LOCAL_WORKER = 4
 _MOST_LOCAL_WORKERS = 4  # each holds a whole model in memory
+_GIVE_ADDRESS = "Give the address that `dask scheduler` prints, such as tcp://node1:8786, or `local`."
 
 
 @contextmanager
@@ -32,14 +35,15 @@ def cluster_runner(scheduler: str) -> Iterator[Runner]:
         raise EigenhouseError(
             "--scheduler needs Dask. Install it with: pip install 'dask[distributed]'"
         ) from error
+    if not scheduler.strip():  # Dask would take it as a request for a cluster of its own choosing
+        raise EigenhouseError(f"--scheduler is empty. {_GIVE_ADDRESS}")
     with ExitStack() as stack:
         address = stack.enter_context(_local_cluster()) if scheduler == "local" else scheduler
         try:
             client = stack.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:
             raise EigenhouseError(
-                f"Cannot reach a Dask scheduler at {scheduler!r}: {error}. Give the address that "
-                "`dask scheduler` prints, such as tcp://10.0.0.5:8786, or `local`."
+                f"Cannot reach a Dask scheduler at {scheduler!r}: {error}. {_GIVE_ADDRESS}"
             ) from error
         yield functools.partial(_run, client)
 
@@ -58,32 +62,18 @@ def _local_cluster() -> Any:
             memory_limit=0,  # Dask would count mapped weights files, and kill a worker that is well
             host="127.0.0.1",
             dashboard_address=None,
+            # Without a dashboard, a scheduler still answers health checks, by default on port 8787.
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL,
         )
 
 
 def _run(client: Any, works: Iterator[Work]) -> Generator[tuple[Work, Iterable[Job]], None, None]:
-    from distributed import wait
-
-    running: dict[Any, Work] = {}
-    had_workers = True
+    queue = _Queue(client, works)
     try:
-        while True:
-            workers = len(client.nthreads())
-            if had_workers and not workers:
-                log.info("Waiting for a Dask worker to join.")
-            had_workers = bool(workers)
-            # Enough to keep every worker busy and make an adaptive cluster grow, yet soon drained.
-            while len(running) < 2 * workers + 1 and (work := next(works, None)) is not None:
-                key = f"eigenhouse-{uuid.uuid4().hex}"
-                running[client.submit(measure_on_worker, pack(work), key=key)] = work
-            if not running:
-                return
-            with suppress(TimeoutError):
-                wait(list(running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
-                yield running.pop(future), _unpack(_result(future))
+        while queue.fill():
+            for work, parcel in queue.collect():
+                yield work, _unpack(parcel)
     except (OSError, CancelledError, RuntimeError) as error:
         raise EigenhouseError(
             f"Lost the Dask scheduler ({type(error).__name__}: {error}). What was stored is intact. Start it "
@@ -91,19 +81,67 @@ def _run(client: Any, works: Iterator[Work]) -> Generator[tuple[Work, Iterable[J
         ) from error
 
 
-def _result(future: Any) -> Parcel:
-    from distributed import KilledWorker
+class _Queue:
+    """The checkpoints on the cluster.
 
-    if future.status != "error":
-        return future.result()  # type: ignore[no-any-return]
-    error = future.exception()
-    if isinstance(error, KilledWorker):
-        reason = "Every worker that tried it died. Give the workers more memory or time."
-    else:
-        reason = (
-            f"A worker could not run it ({type(error).__name__}: {error}). Install the same Eigenhouse, and "
-            "any analyzers of your own, on the scheduler and every worker."
-        )
+    Dask repeats the tasks of a worker that dies, and in the end blames all that were ever on it. So a
+    checkpoint counts as deadly only if it kills workers again with the cluster to itself.
+    """
+
+    def __init__(self, client: Any, works: Iterator[Work]) -> None:
+        self._client, self._works = client, works
+        self._running: dict[Any, Work] = {}
+        self._suspects: list[Work] = []
+        self._alone: Work | None = None
+        self._had_workers = True
+
+    def fill(self) -> bool:
+        """Submit what there is room for. Return whether anything is left to wait for."""
+        workers = len(self._client.nthreads())
+        if self._had_workers and not workers:
+            log.info("Waiting for a Dask worker to join.")
+        self._had_workers = bool(workers)
+        if not self._running:
+            self._alone = self._suspects.pop(0) if self._suspects else None
+            if self._alone is not None:
+                self._submit(self._alone)
+        if self._alone is None and not self._suspects:
+            # Enough to keep every worker busy and make an adaptive cluster grow, yet soon drained.
+            for work in itertools.islice(self._works, max(2 * workers + 1 - len(self._running), 0)):
+                self._submit(work)
+        return bool(self._running)
+
+    def collect(self) -> Iterator[tuple[Work, Parcel]]:
+        """Wait a moment, and yield the checkpoints that have ended."""
+        from distributed import KilledWorker, wait
+
+        with suppress(TimeoutError), self._client.as_current():
+            wait(list(self._running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
+        for future in [future for future in self._running if future.done()]:
+            try:
+                parcel = future.result(_FETCH_SECONDS)
+            except TimeoutError:
+                continue  # its worker died holding the result, and it is being repeated
+            except KilledWorker:
+                if self._running[future] is not self._alone:
+                    self._suspects.append(self._running.pop(future))
+                    continue
+                parcel = _failed("Every worker that tried it died. Give the workers more memory or time.")
+            except Exception as error:
+                if future.status != "error":
+                    raise
+                parcel = _failed(
+                    f"A worker could not run it ({type(error).__name__}: {error}). Install the same "
+                    "Eigenhouse, and any analyzers of your own, on the scheduler and every worker."
+                )
+            yield self._running.pop(future), parcel
+
+    def _submit(self, work: Work) -> None:
+        key = f"eigenhouse-{uuid.uuid4().hex}"
+        self._running[self._client.submit(measure_on_worker, pack(work), key=key)] = work
+
+
+def _failed(reason: str) -> Parcel:
     return Parcel([], CheckpointFailure(reason))
 
 

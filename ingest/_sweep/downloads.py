@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shutil
+import socket
+import time
 import uuid
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,9 +16,12 @@ from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.hub import HubSource
 from eigenhouse.ingest._sources.hub_access import in_background
 from eigenhouse.ingest._sweep.work import Work
+from eigenhouse.warehouse._jobs import fingerprint
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
+
+_SECONDS_TO_SPARE_OTHER_HOSTS = 24 * 3600
 
 
 def downloads_folder() -> Path:
@@ -36,24 +41,31 @@ class Download:
         self._lock: BaseFileLock | None = None
         self._fetching: Future[object] | None = None
         if isinstance(self.source, HubSource) and not work.keep_download:
-            self._scratch = downloads_folder() / uuid.uuid4().hex
+            self._scratch = downloads_folder() / f"{_host()}-{uuid.uuid4().hex}"
             self.source = replace(self.source, scratch=self._scratch)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether there are weights to fetch, and that has not begun."""
+        untrained = all(task.options.random_init is not None for task in self.work.tasks)
+        return isinstance(self.source, HubSource) and self._fetching is None and not untrained
 
     def open(self) -> None:
         """Claim the scratch folder. Its lock dies with the process, which marks a killed sweep's files."""
         if self._scratch is not None and self._lock is None:
             self._scratch.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(self._scratch.parent)
-            self._lock = _lock_of(self._scratch)
-            self._lock.acquire()
+            lock = _lock_of(self._scratch)
+            lock.acquire()
+            self._lock = lock
             self._scratch.mkdir()
 
     def start(self) -> None:
         """Begin to fetch the weights in the background."""
-        untrained = all(task.options.random_init is not None for task in self.work.tasks)
-        if isinstance(self.source, HubSource) and self._fetching is None and not untrained:
-            self.open()
-            self._fetching = in_background(lambda: self.source.fetch(weights=True, tokenizer=False))
+        if self.is_pending:
+            with suppress(OSError):  # not the running checkpoint's failure: this one meets it in its turn
+                self.open()
+                self._fetching = in_background(lambda: self.source.fetch(weights=True, tokenizer=False))
 
     def finish(self) -> None:
         """Wait for the weights."""
@@ -79,6 +91,10 @@ class Download:
             self._fetching.add_done_callback(lambda _: shutil.rmtree(scratch, ignore_errors=True))
 
 
+def _host() -> str:
+    return fingerprint(socket.gethostname())[:8]
+
+
 def _lock_of(folder: Path) -> BaseFileLock:
     from filelock import FileLock
 
@@ -93,8 +109,11 @@ def _remove(folder: Path, lock: BaseFileLock) -> None:
 
 
 def _remove_abandoned(downloads: Path) -> None:
-    for folder in downloads.glob("[0-9a-f]" * 32):
-        lock = _lock_of(folder)
+    for folder in downloads.glob(f"{'[0-9a-f]' * 8}-{'[0-9a-f]' * 32}"):
         with suppress(OSError):  # a running sweep holds it; filelock's Timeout is an OSError
-            lock.acquire(blocking=False)
-            _remove(folder, lock)
+            # On some cluster file systems a lock is seen only by the machine that took it.
+            is_old = time.time() - folder.stat().st_mtime > _SECONDS_TO_SPARE_OTHER_HOSTS
+            if is_old or folder.name.startswith(_host()):
+                lock = _lock_of(folder)
+                lock.acquire(blocking=False)
+                _remove(folder, lock)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eigenhouse.ingest._checkpoint_names import parse_checkpoint_name, without_weight_suffix
+from eigenhouse.ingest._checkpoint_names import counts_epochs, parse_checkpoint_name, without_weight_suffix
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.files import WEIGHT_SUFFIXES, weight_files
@@ -62,9 +62,8 @@ class Folder:
         return source == self.origin or source.startswith(self.origin + os.sep)
 
     def _with_trainer_step(self, checkpoint: Found, phased: bool) -> Found:
-        counts_epochs = "epoch" in checkpoint.name.lower() and "step" not in checkpoint.name.lower()
         # Among phases, a step that belongs to none of them would put `final` first.
-        if counts_epochs or (checkpoint.step is None and not phased):
+        if counts_epochs(checkpoint.name) or (checkpoint.step is None and not phased):
             with suppress(OSError, EigenhouseError):
                 step = read_document(self.path / checkpoint.entry / "trainer_state.json").get("global_step")
                 if type(step) is int and 0 <= step < 2**63:

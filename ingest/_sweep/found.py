@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from eigenhouse.ingest._checkpoint_names import natural_order, without_weight_suffix
+from eigenhouse.ingest._checkpoint_names import counts_epochs, natural_order, without_weight_suffix
 from eigenhouse.ingest._progress import log
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 
@@ -52,6 +52,22 @@ def in_training_order(found: list[Found], phases: list[str]) -> list[Found]:
             checkpoint.name,
         ),
     )
+
+
+def warn_of_mixed_units(found: list[Found]) -> None:
+    """Warn if one phase counts both epochs and steps, which cannot be put in order."""
+    examples: dict[str | None, dict[bool, str]] = {}
+    for checkpoint in found:
+        if checkpoint.step is not None:
+            in_epochs = counts_epochs(checkpoint.name) and not checkpoint.step_may_move
+            examples.setdefault(checkpoint.phase, {}).setdefault(in_epochs, checkpoint.name)
+    if mixed := next((names for names in examples.values() if len(names) > 1), None):
+        log.warning(
+            "%s counts epochs and %s does not, so their order may be wrong. Choose one kind with --match, "
+            "or set steps with `eigenhouse label`.",
+            mixed[True],
+            mixed[False],
+        )
 
 
 def some_names(names: Sequence[str]) -> str:

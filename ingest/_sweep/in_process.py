@@ -3,6 +3,7 @@
 import errno
 import gc
 import itertools
+import os
 import time
 from collections.abc import Generator, Iterable, Iterator
 
@@ -38,11 +39,18 @@ def measure(download: Download, following: Download | None = None) -> Iterator[J
         yield from _jobs(download, following)
     except Exception as error:
         reason = str(error) if isinstance(error, EigenhouseError) else f"{type(error).__name__}: {error}"
-        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if disk_is_full := _is_full_disk(error):
+            reason = f"{reason}. Make room, or set HF_ASSETS_CACHE to a larger disk for a sweep's downloads."
         final = disk_is_full or isinstance(error, HubRefusal)
         raise CheckpointFailure(download.describe(reason), final) from error
     if time.monotonic() - started > _SECONDS_WORTH_A_COLLECTION:
         gc.collect()  # a large model caught in a reference cycle must not meet the next one in memory
+
+
+def _is_full_disk(error: Exception) -> bool:
+    # By its text, since hf_xet's errors have no errno.
+    codes = errno.ENOSPC, errno.EDQUOT
+    return not isinstance(error, EigenhouseError) and any(os.strerror(code) in str(error) for code in codes)
 
 
 def _jobs(download: Download, following: Download | None) -> Iterator[Job]:
@@ -51,8 +59,9 @@ def _jobs(download: Download, following: Download | None) -> Iterator[Job]:
         if not task.steps:
             continue
         subject = Subject(download.source, task.options)
-        if any(step.key.probe is not None for step in task.steps):
+        if download.is_pending and any(step.key.probe is not None for step in task.steps):
             subject.tokens  # noqa: B018 (a bad probe should fail before any weights are downloaded)
+            subject.check_memory()
         download.finish()
         if following is not None:
             following.start()

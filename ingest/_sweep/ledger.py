@@ -14,9 +14,8 @@ from eigenhouse.warehouse._store import Store
 class Ledger:
     """One batch's account.
 
-    The first, last and middle checkpoints run before the others. If all three fail for one reason, the
-    reason is a mistake in the request, and the batch stops. So no failure is written until a checkpoint has
-    succeeded or the batch has ended.
+    A reason for which every checkpoint fails is a mistake in the request: it is said once, and nothing is
+    written. To learn that early, the first, last and middle checkpoints run before the others.
     """
 
     def __init__(self, store: Store, batch: Batch) -> None:
@@ -66,17 +65,28 @@ class Ledger:
         if self._is_sound:
             log.warning("Skipped %s: %s", _name(work), failure.reason)
             self._write_labels()
-        elif self._scouts_fail_alike():
-            self.stopped_by = self._failures[self._scouts[0]]
+        elif self._fail_alike(self._scouts):
+            first = self._scouts[0]
+            reason, source = self._failures[first], first.target.source
+            if source.origin not in reason or self._fail_alike(self.todo):
+                self.stopped_by = reason
+            elif source.revision is not None:
+                # Damage may be chance, so a folder goes on. From the Hub, each try costs a download.
+                names = ", ".join(scout.target.checkpoint for scout in self._scouts)
+                self.stopped_by = (
+                    f"{reason} {names} all failed so. To try the others, choose them with --match."
+                )
 
-    def _scouts_fail_alike(self) -> bool:
-        if not all(scout in self._failures for scout in self._scouts):
+    def _fail_alike(self, works: list[Work]) -> bool:
+        if not all(work in self._failures for work in works):
             return False
-        return len({_without_names(self._failures[scout], scout) for scout in self._scouts}) == 1
+        return len({_without_names(self._failures[work], work) for work in works}) == 1
 
     def _write_labels(self) -> None:
         with editing_labels(self._store, self.batch.model) as labels:
             labels.order_phases(self.batch.phases)
+            labels.family = self.batch.family or labels.family
+            labels.note = labels.note if self.batch.note is None else self.batch.note or None
             for work in self.batch.works:
                 target = work.target
                 if work.is_done:

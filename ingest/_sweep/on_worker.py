@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,14 +58,11 @@ def pack(work: Work) -> Order:
 
 def measure_on_worker(order: Order) -> Parcel:
     """Measure one checkpoint with all of this worker's threads."""
-    import torch
     from distributed import get_worker
-    from threadpoolctl import threadpool_limits
 
     jobs: list[Job] = []
     threads = get_worker().state.nthreads
-    with _turn, threadpool_limits(threads), tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
-        torch.set_num_threads(threads)
+    with _turn, _using(threads), tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
         try:
             with closing(Download(_unpack(order, Path(folder)))) as download:
                 for job in measure(download):
@@ -78,15 +76,36 @@ def measure_on_worker(order: Order) -> Parcel:
     return Parcel(jobs)
 
 
+@contextmanager
+def _using(threads: int) -> Iterator[None]:
+    """Give the mathematics this many threads. A worker starts with one for each task, as Dask expects."""
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    variable, before = os.environ.get("OMP_NUM_THREADS"), torch.get_num_threads()
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads):
+            yield
+    finally:
+        torch.set_num_threads(before)
+        if variable is None:
+            del os.environ["OMP_NUM_THREADS"]
+        else:
+            os.environ["OMP_NUM_THREADS"] = variable
+
+
 def _unpack(order: Order, folder: Path) -> Work:
     if (version := library_versions().get("eigenhouse")) != order.version:
         raise EigenhouseError(
             f"Eigenhouse is {version}, not {order.version}. Install one version everywhere."
         )
     source = order.work.target.source
-    if isinstance(source, LocalSource) and not source.path.exists():
+    if isinstance(source, LocalSource) and not _is_as_planned(source, order.work):
         raise EigenhouseError(
-            f"{source.path} does not exist. Put the checkpoints on a disk that all workers see at that path."
+            "A checkpoint is missing, or is not the one that was planned. Put the checkpoints on a disk that "
+            f"all workers see at {source.path.parent}, and let training finish writing them."
         )
     tasks = []
     for index, task in enumerate(order.work.tasks):
@@ -98,6 +117,13 @@ def _unpack(order: Order, folder: Path) -> Work:
         _require_same_probe(task)
         tasks.append(task)
     return replace(order.work, tasks=tuple(tasks))
+
+
+def _is_as_planned(source: LocalSource, work: Work) -> bool:
+    try:
+        return source.stamp() == work.tasks[0].memo["stamp"]
+    except OSError:
+        return False
 
 
 def _require_same_probe(task: Task) -> None:

@@ -9,7 +9,7 @@ from eigenhouse.ingest._pipeline import Target
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._sources.local import LocalSource
 from eigenhouse.ingest._sweep.folder import Folder, require_weights
-from eigenhouse.ingest._sweep.found import Found, in_training_order, matching, some_names
+from eigenhouse.ingest._sweep.found import Found, in_training_order, matching, some_names, warn_of_mixed_units
 from eigenhouse.ingest._sweep.phases import order_phases
 from eigenhouse.ingest._sweep.revisions import Revisions
 from eigenhouse.ingest._sweep.work import Batch, Work, plan_tasks
@@ -45,6 +45,7 @@ def plan_batch(store: Store, sweep: Sweep) -> Batch:
     known = labels_of(store, model)
     found = series.find()
     selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, sweep.match, series.origin)]
+    warn_of_mixed_units([checkpoint for checkpoint in selected if checkpoint.name not in known.step_of])
     phases = order_phases(selected, known, sweep.phases)
     chosen = in_training_order(selected, phases)[:: sweep.every]
     targets = [

@@ -30,7 +30,10 @@ class Revisions:
         commits: dict[str, str | None] = dict.fromkeys(tag.name for tag in refs.tags)
         commits |= {branch.name: branch.target_commit for branch in refs.branches}
         if len(commits) < 2:
-            raise EigenhouseError(f"{self.origin} has only one revision. Use `eigenhouse ingest model`.")
+            raise EigenhouseError(
+                f"{self.origin} has only one revision. Use `eigenhouse ingest model` or, if its checkpoints "
+                f"are files or subfolders, run `hf download {self.origin} --local-dir DIR` and sweep DIR."
+            )
         return [Found(name, *parse_checkpoint_name(name), name, commit) for name, commit in commits.items()]
 
     def sources(self, chosen: list[Found]) -> list[Source]:

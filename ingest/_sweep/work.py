@@ -31,6 +31,8 @@ class Batch:
     works: Sequence[Work]
     phases: Sequence[str] = ()
     vanished: Sequence[str] = ()  # checkpoints that once failed and are no longer in the source
+    family: str | None = None  # these two are labelled before the first result; None leaves them as they are
+    note: str | None = None  # empty to clear it
 
 
 class CheckpointFailure(Exception):
