@@ -88,8 +88,8 @@ class _Run:
         fits = seen.q.ndim == 4 and seen.q.shape[::2] == seen.k.shape[::2] == self._batch.ids.shape
         if layer in self._called or not fits or seen.q.shape[1] % seen.k.shape[1]:
             raise EigenhouseError(
-                f"Layer {layer} of this {self._config.model_type} model does not attend once, with a query and a "
-                f"key for each token, so its heads cannot be measured. You can {WEIGHTS_ALONE}."
+                f"Layer {layer} of this {self._config.model_type} model does not attend once, with a query "
+                f"and a key for each token, so its heads cannot be measured. You can {WEIGHTS_ALONE}."
             )
         self._called.append(layer)
         if layer in self._wanted:
@@ -130,8 +130,8 @@ def _choose_layers(attending: list[int], config: Any, options: Options) -> list[
     wanted = [layer for layer in attending if options.layers is None or layer in options.layers]
     if not wanted:
         raise EigenhouseError(
-            f"None of the chosen layers of this {config.model_type} model attends; those that do are {attending}. "
-            f"Change --layers, or {WEIGHTS_ALONE}."
+            f"None of the chosen layers of this {config.model_type} model attends; those that do are "
+            f"{attending}. Change --layers, or {WEIGHTS_ALONE}."
         )
     return wanted
 

@@ -25,6 +25,7 @@ from eigenhouse.ingest._math.pca import (
 )
 from eigenhouse.ingest._math.rope import Pairing, rotate_moments
 from eigenhouse.ingest._options import Options
+from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._qk_rows import QKRows, positional_strength
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import CheckpointFacts, Finding
@@ -77,8 +78,8 @@ def _result(
         fits = dict(zip(stages, pool.map(fit, stages), strict=True))
     if not any((fit.q.finite[:, None] & fit.k.finite).any() for fit in fits.values()):
         raise EigenhouseError(
-            "The queries or keys of every measured layer hold NaN or infinity. If the model ran in float16, pass "
-            "--dtype float32; otherwise its weights have diverged, and --only weights shows which."
+            "The queries or keys of every measured layer hold NaN or infinity. If the model ran in float16, "
+            "pass --dtype float32; otherwise its weights have diverged, and --only weights shows which."
         )
     rows = _rows(fits, captured.layers)
     _add_projections(rows, fits, stages, captured, options.projections)
@@ -163,7 +164,7 @@ def _component_findings(fits: Iterable[_LayerFit], options: Options) -> list[Fin
     fewest = min(fit.joint.r_q.shape[-1] for fit in fits)
     if options.components is None or fewest == options.components:
         return []
-    message = f"{options.components} components were asked for. The heads and probe support {fewest}, which are stored."
+    message = f"Of {options.components} components, the {fewest} that the heads and probe support are stored."
     return [Finding("few_components", message)]
 
 
@@ -176,17 +177,11 @@ def _rotation_findings(records: dict[int, LayerRecord], options: Options) -> lis
     unforecast = [n for n, record in records.items() if record.rotation is not None and not record.forecasts]
     findings = []
     if unverified and left_out:
-        message = f"The rotation of layers {unverified} could not be verified on their keys, so they lack {left_out}."
+        message = f"The rotation of layers {unverified} could not be verified, so they lack {left_out}."
         findings.append(Finding("rope_unverified", message))
     if options.forecast and unforecast:
-        findings.append(
-            Finding(
-                "no_forecast",
-                f"No rotary module was found for layers {unforecast}, so they have no forecast.",
-            )
-        )
+        message = f"No rotary module was found for layers {unforecast}, so they have no forecast."
+        findings.append(Finding("no_forecast", message))
     if options.forecast and all(record.uses_rope is False for record in records.values()):
-        findings.append(
-            Finding("no_forecast", "No measured layer uses RoPE, so there is nothing to forecast.")
-        )
+        log.info("No measured layer uses RoPE, so there is nothing to forecast.")
     return findings

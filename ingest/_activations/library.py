@@ -76,8 +76,8 @@ def _read_config(folder: Path) -> Any:
         model_type = json.loads(path.read_bytes(), object_hook=_refuse_depth).get("model_type")
         if model_type not in CONFIG_MAPPING:
             raise EigenhouseError(
-                f"The installed transformers has no model type {model_type!r}, and a model's own code is never "
-                f"run. Upgrade transformers, or {WEIGHTS_ALONE}."
+                f"The installed transformers has no model type {model_type!r}, and a model's own code is "
+                f"never run. Upgrade transformers, or {WEIGHTS_ALONE}."
             )
         # A config may name Hub kernels to run. None picks one of torch's own.
         return AutoConfig.from_pretrained(

@@ -84,8 +84,10 @@ def _trained(folder: Path, config: Any, dtype: torch.dtype) -> Any:
     )
     # A layer that the config lacks would go unmeasured, and shift every depth.
     known = {_pattern(name) for name in model.state_dict()}
+    missing = set(report["missing_keys"])
+    body = "" if model.base_model is model else f"{model.base_model_prefix}."
     problems = {
-        "lacks": report["missing_keys"],
+        "lacks": [name for name in missing if name.startswith(body)],
         "has another shape for": [name for name, *_ in report["mismatched_keys"]],
         "has no place in its config for": [
             name for name in report["unexpected_keys"] if _pattern(name) in known
@@ -98,7 +100,8 @@ def _trained(folder: Path, config: Any, dtype: torch.dtype) -> Any:
                 f"The checkpoint in {folder} {problem} {min(names)}{more}, so it is not the "
                 f"{type(model).__name__} that config.json describes. Restore its files, or {WEIGHTS_ALONE}."
             )
-    return model
+    # An output head is not needed, but one that transformers made up must not reach an analyzer.
+    return model.base_model if missing else model
 
 
 def _pattern(name: str) -> str:

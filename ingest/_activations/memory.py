@@ -24,7 +24,7 @@ def require_room(
     *,
     staged: bool,
 ) -> None:
-    """Refuse when the weights and moments alone exceed free memory. `staged` weights pass through the host."""
+    """Refuse when the weights and moments alone exceed free memory. `staged` ones go through the host."""
     weights = n_parameters * dtype.itemsize
     needs = {device: weights + _moment_bytes(config, options)}
     if staged:
@@ -34,9 +34,10 @@ def require_room(
         if free is not None and needed > free:
             smaller = "Pass --dtype bfloat16 to halve that, use" if dtype.itemsize > 2 else "Use"
             raise EigenhouseError(
-                f"This model will not fit: {n_parameters:,} parameters in {str(dtype).removeprefix('torch.')} "
-                f"need about {needed / 1e9:,.1f} GB to run, and {place} has {free / 1e9:,.1f} GB free. "
-                f"{smaller} another --device or machine, or pass --only weights, which reads a tensor at a time."
+                f"This model will not fit: {n_parameters:,} parameters in "
+                f"{str(dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, and {place} "
+                f"has {free / 1e9:,.1f} GB free. {smaller} another --device or machine, or pass "
+                "--only weights, which reads a tensor at a time."
             )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from eigenhouse.ingest._activations.identity import ProbeIdentity, ProbeInput, identify_probe, locate_probe
+from eigenhouse.ingest._activations.identity import (
+    ProbeIdentity,
+    ProbeInput,
+    default_text,
+    identify_probe,
+    locate_probe,
+)
 from eigenhouse.ingest._activations.library import explained, load_config, quiet
-from eigenhouse.ingest._activations.texts import read_text
+from eigenhouse.ingest._activations.texts import read_pieces
 from eigenhouse.ingest._activations.token_ids import Ids, open_ids, unpad
 from eigenhouse.ingest._architectures.running import position_table_length, trained_length
 from eigenhouse.ingest._options import Options
@@ -54,6 +60,7 @@ def load_tokens(source: Path | LiveModel, options: Options) -> Tokens:
     ids, lengths = ids[lengths > 0, :context], lengths[lengths > 0]
     tokens = ids[np.arange(context) < lengths[:, None]]
     _check_vocabulary(tokens, config, probe)
+    ids, tokens = ids.astype(np.int64), tokens.astype(np.int64)
     if context > (trained := trained_length(config) or context):
         message = f"The probe's {context:,} tokens are more than the {trained:,} that the model was made for."
         findings.append(Finding("long_context", message))
@@ -74,7 +81,7 @@ def _read_ids(path: Path, probe: ProbeInput) -> Ids:
             f"{path} has {ids.shape[0]} sequences of {ids.shape[1]} tokens, and the probe needs "
             f"{probe.sequences} of {probe.context}. Lower --sequences and --context, or leave them out."
         )
-    return np.array(ids[: probe.sequences, : probe.context], np.int64)
+    return np.array(ids[: probe.sequences, : probe.context])
 
 
 def _check_length(context: int, config: Any) -> None:
@@ -93,8 +100,8 @@ def _check_vocabulary(tokens: Ids, config: Any, probe: ProbeInput) -> None:
     outside = tokens[(tokens < 0) | (tokens >= config.vocab_size)]
     if len(outside):
         raise EigenhouseError(
-            f"{probe.identity.source} gives the token id {outside[0]}, outside this model's vocabulary of 0 to "
-            f"{config.vocab_size - 1}. Make the ids with the model's own tokenizer."
+            f"{probe.identity.source} gives the token id {outside[0]}, outside this model's vocabulary of "
+            f"0 to {config.vocab_size - 1}. Make the ids with the model's own tokenizer."
         )
 
 
@@ -142,6 +149,18 @@ def _tokenize(tokenizer: Any, probe: ProbeInput, options: Options) -> tuple[Ids,
     unknown = np.mean(stream == tokenizer.unk_token_id)
     message = f"The tokenizer does not know {unknown:.0%} of the probe's tokens."
     return ids, [Finding("unknown_tokens", message)] if unknown > _MAX_UNKNOWN_SHARE else []
+
+
+def read_text(probe: ProbeInput, options: Options) -> Generator[str]:
+    """Yield the probe's text in order. A dataset's documents are parted by a blank line."""
+    if options.dataset is not None:
+        from eigenhouse.ingest._activations.dataset import read_documents
+
+        yield from (f"{document}\n\n" for document in read_documents(probe, options))
+    elif probe.path is not None:
+        yield from read_pieces(probe.path)
+    else:
+        yield default_text()
 
 
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:

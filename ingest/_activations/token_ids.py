@@ -32,10 +32,10 @@ def unpad(ids: Ids, config: Any) -> tuple[Ids, Ids, list[Finding]]:
     for token in dict.fromkeys([*pad, *eos, *bos]):
         found = ids == token
         leading, trailing = _run(found), _run(found[:, ::-1])
-        dedicated = token not in eos + bos
-        if _is_padding(trailing, found, dedicated):
+        only_at_ends = token not in eos + bos and np.minimum(leading + trailing, width).sum() == found.sum()
+        if only_at_ends or _is_padding(trailing, found):
             after = np.maximum(after, trailing)
-        if _is_padding(leading, found, dedicated):
+        if only_at_ends or _is_padding(leading, found):
             # Where every row starts with the BOS id, the last of each run is the real one.
             before = np.maximum(before, leading - (token in bos and leading.all()))
     lengths = np.maximum(width - before - after, 0)
@@ -52,13 +52,10 @@ def _run(found: NDArray[np.bool_]) -> Ids:
     return np.asarray(np.logical_and.accumulate(found, axis=1).sum(axis=1))
 
 
-def _is_padding(runs: Ids, found: NDArray[np.bool_], dedicated: bool) -> bool:
+def _is_padding(runs: Ids, found: NDArray[np.bool_]) -> bool:
     # Configs name special ids that the data may use as ordinary tokens, so a name alone is not enough.
-    only_here = dedicated and runs.sum() == found.sum()
     repeats = runs[runs > 1].sum()
-    return bool(
-        only_here or runs.max() >= _SURELY_PADDING or 2 * repeats > found.sum() - len(found) * runs.all()
-    )
+    return bool(runs.max() >= _SURELY_PADDING or 2 * repeats > found.sum() - len(found) * runs.all())
 
 
 def _findings(ids: Ids, lengths: Ids) -> list[Finding]:
@@ -69,8 +66,8 @@ def _findings(ids: Ids, lengths: Ids) -> list[Finding]:
         runs = _run(rows == rows[:, :1])
         if runs.max() >= _SURELY_PADDING:
             message = (
-                f"A sequence has id {rows[runs.argmax(), 0]} {runs.max()} times at one end, and these count as "
-                "tokens. If they are padding, set pad_token_id in the model's config."
+                f"A sequence has id {rows[runs.argmax(), 0]} {runs.max()} times at one end, and these "
+                "count as tokens. If they are padding, set pad_token_id in the model's config."
             )
             return [Finding("padding", message)]
     return []

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _ROTARY_SETTINGS = ("rope_parameters", "rope_theta", "rotary_dim")
+# Position 0 is the row after the padding id, and the config counts the rows before it too.
+_COUNTING_FROM_PADDING = ("camembert", "data2vec-text", "roberta", "xlm-roberta", "xlm-roberta-xl")
 _LAYERS_WITHOUT_ATTENTION = ("conv", "linear_attention", "mamba", "mlp", "moe", "recurrent")
 
 
@@ -39,7 +41,10 @@ def position_table_length(config: Any) -> int | None:
     """Return the size of the table that positions index. Where they are computed there is no limit."""
     # GPT-J and CodeGen rotate, but look their angles up in a table.
     computed = getattr(config, "rope_parameters", None) or getattr(config, "alibi", False)
-    return None if computed else trained_length(config)
+    length = None if computed else trained_length(config)
+    if length and config.model_type in _COUNTING_FROM_PADDING:
+        return length - int(config.pad_token_id or 0) - 1
+    return length
 
 
 def attention_layers(config: Any) -> list[int]:

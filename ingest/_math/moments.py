@@ -80,7 +80,7 @@ class MomentStream:
         self._origin: Floats | None = None
 
     def add(self, vectors: NDArray[Any], positions: NDArray[Any], groups: NDArray[Any] | None = None) -> None:
-        """Add `vectors` (rows, width), with each row's position and group. Without groups, all join the first."""
+        """Add `vectors` (rows, width), with each row's position and group, by default the first."""
         if len(vectors) == 0:
             return
         if self._origin is None:

@@ -21,7 +21,7 @@ _SOLVER_NOISE = 1e-13  # of the total variance
 
 @dataclass(frozen=True, eq=False)
 class HeadFit:
-    """The PCA of one kind of vector. Past the first, the fields are columns of `head_pca` and `head_position`."""
+    """The PCA of queries or keys. Past the first, fields are columns of `head_pca` and `head_position`."""
 
     finite: NDArray[np.bool_]  # (...); false where the vectors held NaN or infinity
     n_samples: NDArray[np.int64]  # (...)
