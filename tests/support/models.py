@@ -102,7 +102,7 @@ FAMILIES = {
 
 
 def tiny_model(family="llama", *, seed=0, **settings):
-    """Return a seeded model in evaluation mode, with its output head. An unlisted `family` is a model type."""
+    """Return a seeded model in evaluation mode, with its head. An unlisted `family` is a model type."""
     import torch
     import transformers
 

@@ -1,0 +1,46 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from eigenhouse.ingest import ingest_model
+from eigenhouse.warehouse import connect
+from tests.support.models import save_ids, save_model
+
+
+class Stored:
+    """What the warehouse held after an ingest."""
+
+    def __init__(self):
+        self._connection = connect()
+
+    def rows(self, query):
+        return self._connection.sql(query).fetchall()
+
+    def numbers(self, table, columns, where="true"):
+        """Return `columns` in the order of the table's key, with NaN for NULL."""
+        key = {"head_pca": "kind, pca_dim", "head_position": "kind", "qk_projections": "kind, point"}
+        order = f"layer, head, {key.get(table, 'pc')}"
+        return np.array(self.rows(f"select {columns} from {table} where {where} order by {order}"), float)
+
+    def warning(self, kind):
+        return " ".join(text for (text,) in self.rows(f"select message from warnings where kind = '{kind}'"))
+
+
+@pytest.fixture
+def measure(tmp_path):
+    """Ingest a model's activations on token ids, as the probe `p` unless told otherwise."""
+    numbers = itertools.count()
+
+    def run(source, ids=None, **options):
+        path = save_ids(tmp_path / f"ids-{next(numbers)}.npy", ids)
+        ingest_model(source, **{"only": "activations", "probe": "p", "token_ids": path, **options})
+        return Stored()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """The folder of a tiny Llama with its tokenizer. Do not change it."""
+    return save_model(tmp_path_factory.mktemp("models") / "llama")
