@@ -1,5 +1,17 @@
 """The `eigenhouse` command. Each command is one call to a public function."""
 
-from eigenhouse.cli._app import main
+import atexit
+import gc
 
 __all__ = ["main"]
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, as a process of its own."""
+    # Imports and manifests make many objects and no garbage. Looking for it, on the way and again at exit,
+    # would be a fifth of a short query.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    from eigenhouse.cli._app import run
+
+    run()

@@ -32,7 +32,7 @@ class _StderrHandler(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def run(arguments: list[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is one message on stderr, and no traceback."""
     log, handler = logging.getLogger("eigenhouse"), _StderrHandler()
     level = log.level

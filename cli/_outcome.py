@@ -1,7 +1,13 @@
 """The closing lines of an ingest."""
 
-from eigenhouse.ingest._outcome import Outcome
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from eigenhouse.warehouse._errors import EigenhouseError
+
+if TYPE_CHECKING:
+    from eigenhouse.ingest._outcome import Outcome
 
 _MOST_JOBS_NAMED = 6
 

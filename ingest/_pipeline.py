@@ -122,6 +122,7 @@ def compute(task: Task, subject: Subject | None = None) -> Iterator[Job]:
     for step in task.steps:
         if step.key.probe is not None:
             _check_probe(subject, step)  # a bad one should fail before the weights are downloaded
+            subject.check_memory()
         subject.weights.facts  # noqa: B018 (damaged weights get their own message, not transformers')
         results = step.analyzer.analyze(subject)
         if task.target.source.stamp() != task.memo["stamp"]:
@@ -134,16 +135,24 @@ def compute(task: Task, subject: Subject | None = None) -> Iterator[Job]:
             yield _job(task, step, subject, result, suffixes)
 
 
-def store_jobs(store: Store, target: Target, jobs: Iterable[Job]) -> list[JobKey]:
-    """Publish jobs as they arrive, after the target's labels. Input that fails at once changes nothing."""
+def store_jobs(
+    store: Store, target: Target, jobs: Iterable[Job], *, said: set[str] | None = None
+) -> list[JobKey]:
+    """Publish jobs as they arrive, after the target's labels. Input that fails at once changes nothing.
+
+    A finding is logged once for all the calls that share `said`.
+    """
     stored: list[JobKey] = []
+    said = set() if said is None else said
     for job in jobs:
         if not stored:
             _label(store, target)
         publish(store, job)
         stored.append(job.key)
         for finding in job.findings:
-            log.warning("%s at %s: %s", target.model, target.checkpoint, finding.message)
+            if finding.message not in said:
+                said.add(finding.message)
+                log.warning("%s at %s: %s", target.model, target.checkpoint, finding.message)
     if not stored:
         _label(store, target)
     return stored

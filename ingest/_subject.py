@@ -44,5 +44,11 @@ class Subject:
 
         return load_tokens(self._fetch(weights=False, tokenizer=self.options.token_ids is None), self.options)
 
+    def check_memory(self) -> None:
+        """Refuse a model that will not fit, from its config alone and so before its weights are fetched."""
+        from eigenhouse.ingest._activations.loading import check_memory
+
+        check_memory(self._fetch(weights=False), self.options)
+
     def _fetch(self, *, weights: bool = True, tokenizer: bool = False) -> Path | LiveModel:
         return self._source.fetch(weights=weights and self.options.random_init is None, tokenizer=tokenizer)

@@ -1,14 +1,18 @@
 """Fixtures for every test."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 
-from eigenhouse.cli import main
+from eigenhouse.cli import _app
+from tests.support.demo import demo_warehouse  # noqa: F401
 
+# Tests run torch in several processes at once, where spinning threads would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -34,7 +38,7 @@ def cli(capsys):
     def run(*arguments):
         capsys.readouterr()
         with pytest.raises(SystemExit) as exited:
-            main([str(argument) for argument in arguments])
+            _app.run([str(argument) for argument in arguments])
         return Ran(exited.value.code or 0, *capsys.readouterr())
 
     return run

@@ -1,6 +1,5 @@
 """The one exception that means "the input is wrong", as opposed to "Eigenhouse is"."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -10,6 +9,8 @@ class EigenhouseError(Exception):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known name, or lists some when none is near."""
+    import difflib
+
     names = sorted(set(known))
     if near := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {near[0]!r}?"

@@ -33,7 +33,7 @@ def publish(store: Store, job: Job) -> None:
         for name, content in contents.items()
     )
     with store.writing():
-        _refuse_overlap(store, job)
+        refuse_overlap(store, job)
         make_folder(store.data_folder)
         try:
             for file in files:
@@ -107,8 +107,8 @@ def _declarations(job: Job) -> dict[str, Table]:
     return declared
 
 
-def _refuse_overlap(store: Store, job: Job) -> None:
-    # Weight analyzers share a table by writing different matrices; two fits of one probe cannot.
+def refuse_overlap(store: Store, job: Job) -> None:
+    """Refuse a second fit of one probe. Only weight analyzers can share a table, by differing in matrix."""
     if job.key.probe is None:
         return
     for other in store.jobs_of(job.key.model, job.key.checkpoint):

@@ -1,13 +1,12 @@
 """From what a user typed to a `Source`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.files import WEIGHT_SUFFIXES
-from eigenhouse.ingest._sources.hub import locate_on_hub
+from eigenhouse.ingest._sources.hub import could_be_hub_id, locate_on_hub
 from eigenhouse.ingest._sources.live import LiveModel
 from eigenhouse.ingest._sources.local import LocalSource
 from eigenhouse.warehouse._errors import EigenhouseError
@@ -18,8 +17,7 @@ def local_path(source: str | os.PathLike[str]) -> Path | None:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if os.fspath(source) and path.exists():
         return path
-    could_be_hub_id = isinstance(source, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source, re.ASCII)
-    if could_be_hub_id and path.suffix not in WEIGHT_SUFFIXES:
+    if isinstance(source, str) and could_be_hub_id(source) and path.suffix not in WEIGHT_SUFFIXES:
         return None
     raise EigenhouseError(
         f"{os.fspath(source)!r} does not exist. Give a path that does, or a Hub id such as owner/name."
