@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PACKAGES := cli demo ingest reports sql warehouse
 
-.PHONY: install report test lint types bench screenshots clean
+.PHONY: install report test faults lint types bench docs screenshots clean
 
 install: $(INSTALLED)
 
@@ -19,10 +19,14 @@ report: install
 test: install
 	$(BIN)/pytest
 
+faults: install
+	EIGENHOUSE_KILLS=200 $(BIN)/pytest tests/faults -rP --show-capture=stdout
+
 lint: install types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/sqlfluff lint sql
+	cd build/types && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 # mypy needs the folders where an installation puts them: under one `eigenhouse` directory.
 types: install
@@ -32,6 +36,9 @@ types: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 screenshots: report
 	$(BIN)/python -m benchmarks.screenshots
