@@ -1,0 +1,49 @@
+"""A warehouse the size of the Pythia suite, beside one a tenth of that."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.commands import run_command
+from benchmarks.measure import Row, race
+from benchmarks.synthetic import PYTHIA_SIZES, Shape, checkpoint_jobs, publish_suite, pythia_suite
+from eigenhouse.warehouse._labels import editing_labels
+from eigenhouse.warehouse._publish import publish
+from eigenhouse.warehouse._store import Store
+
+VIEWS = ("position_by_depth", "pc0_by_checkpoint", "dimensionality_by_checkpoint")
+ABOUT_A_SECOND = 1.25
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    full, tenth = scratch / "full", scratch / "tenth"
+    publish_suite(full, pythia_suite())
+    publish_suite(tenth, pythia_suite(every=10))
+    growth = len(pythia_suite()[0].steps) / len(pythia_suite(every=10)[0].steps)
+
+    commands = {"ls": ["ls"]} | {view: ["sql", f"from {view}", "--format", "csv"] for view in VIEWS}
+    for name, arguments in commands.items():
+        large, small = (min(run_command(*arguments, "-w", path) for _ in range(5)) for path in (full, tenth))
+        yield Row(
+            f"`{name}`, 2,464 checkpoints", large.seconds, at_most=ABOUT_A_SECOND, peak_mb=large.peak_mb
+        )
+        yield Row(f"`{name}`, against a tenth of them", large.seconds, small.seconds, at_most=growth)
+
+    large, small = (run_command("report", "-w", path, "--out", scratch / "report") for path in (full, tenth))
+    yield Row("Report of 2,464 checkpoints, memory", large.peak_mb, unit="MB", at_most=4000)
+    yield Row("Report of 2,464 checkpoints, against a tenth", large.seconds, small.seconds, at_most=growth)
+
+    steps = itertools.count(200_000)
+    adders = (functools.partial(_add_checkpoint, path, steps) for path in (full, scratch / "empty"))
+    yield Row("Add a checkpoint, against an empty warehouse", *race(*adders, rounds=9), at_most=1.2)
+
+
+def _add_checkpoint(warehouse: Path, steps: Iterator[int]) -> None:
+    shape, step = Shape("synthetic-12b", *PYTHIA_SIZES["12b"], longest_spectrum=32), next(steps)
+    store = Store(warehouse)
+    with editing_labels(store, shape.name) as labels:
+        labels.place(f"step{step}", None, step)
+    for job in checkpoint_jobs(shape, step, seed=0):
+        if not store.is_current(job.key, job.fingerprint):
+            publish(store, job)
