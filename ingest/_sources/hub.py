@@ -33,6 +33,7 @@ class HubSource:
     ref: str  # the branch or tag that led to the commit
     listed: tuple[str, ...] | None = None  # None to list the files only if they come to be needed
     scratch: Path | None = None  # takes the downloads in place of the user's cache
+    cache_only: bool = False  # `listed` is what the cache holds, since the Hub could not be asked
 
     @property
     def name(self) -> str:
@@ -46,6 +47,11 @@ class HubSource:
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
         names = describing_files(self._files, tokenizer=tokenizer)
+        if tokenizer and self.cache_only and names == describing_files(self._files, tokenizer=False):
+            raise EigenhouseError(
+                f"The cached copy of {self.origin} has no tokenizer. Run this once with the Hub in reach, or "
+                "give --token-ids or --only weights."
+            )
         if names and not weights:
             return self._download(names)
         folder = self._download(names + self._weight_files())
@@ -125,7 +131,7 @@ def locate_in_cache(repo_id: str, revision: str | None) -> HubSource | None:
         snapshot = _cache_folder(repo_id) / "snapshots" / commit
         files = tuple(sorted(path.name for path in snapshot.iterdir() if path.is_file()))
         if weight_files(files):
-            return HubSource(repo_id, commit, is_runnable(files), ref, files)
+            return HubSource(repo_id, commit, is_runnable(files), ref, files, cache_only=True)
     return None
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,12 +10,14 @@ from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.files import WEIGHT_SUFFIXES, weight_files
 from eigenhouse.ingest._sources.local import LocalSource
-from eigenhouse.ingest._sweep.found import Found, some_names
+from eigenhouse.ingest._sweep.found import Found, require_few, some_names
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._files import read_document
 
 # The folder's own model, as the Trainer saves it beside its checkpoints, and the shards of any model.
 _NO_CHECKPOINT = re.compile(r"(pytorch_|adapter_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+")
+# It comes before the log history, which can run to hundreds of megabytes.
+_STEP_AS_TRAINER_WRITES_IT = re.compile(rb'\{(?:\n  "[^\n]*)*\n  "global_step": (\d{1,18}),\n')
 _UNFINISHED = re.compile(r"\..*|(tmp|temp)[-_].*|.*[-_.](tmp|temp|incomplete)")
 
 
@@ -40,7 +41,9 @@ class Folder:
             raise EigenhouseError(
                 f"{self.path} is one file. Give its folder, or use `eigenhouse ingest model`."
             )
-        entries = [path for path in sorted(self.path.iterdir()) if not _UNFINISHED.fullmatch(path.name)]
+        names = os.listdir(self.path)
+        require_few(len(names), self.origin)
+        entries = [self.path / name for name in sorted(names) if not _UNFINISHED.fullmatch(name)]
         by_name: dict[str, Found] = {}
         for path in sorted(_without_aliases([path for path in entries if _is_checkpoint(path)]), key=_format):
             name = without_weight_suffix(path.name)
@@ -64,10 +67,9 @@ class Folder:
     def _with_trainer_step(self, checkpoint: Found, phased: bool) -> Found:
         # Among phases, a step that belongs to none of them would put `final` first.
         if counts_epochs(checkpoint.name) or (checkpoint.step is None and not phased):
-            with suppress(OSError, EigenhouseError):
-                step = read_document(self.path / checkpoint.entry / "trainer_state.json").get("global_step")
-                if type(step) is int and 0 <= step < 2**63:
-                    return replace(checkpoint, step=step, step_may_move=True)
+            step = _trainer_step(self.path / checkpoint.entry / "trainer_state.json")
+            if step is not None:
+                return replace(checkpoint, step=step, step_may_move=True)
         return checkpoint
 
     def _no_checkpoints(self, entries: list[Path], own_model: bool) -> EigenhouseError:
@@ -86,6 +88,22 @@ def require_weights(source: LocalSource) -> None:
     """Refuse a checkpoint that is an empty folder, as when training stopped while saving it."""
     if source.path.is_dir() and not weight_files(os.listdir(source.path)):
         raise EigenhouseError(f"{source.path} holds no weights. Save it again, or leave it out with --match.")
+
+
+def _trainer_step(path: Path) -> int | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with path.open("rb") as file:
+            if found := _STEP_AS_TRAINER_WRITES_IT.match(file.read(2**16)):
+                return int(found[1])
+        step = read_document(path).get("global_step")
+    except (OSError, EigenhouseError):
+        step = None
+    if type(step) is int and 0 <= step < 2**63:
+        return step
+    log.warning("Cannot read a global_step from %s, so it goes by its name.", path)
+    return None
 
 
 def _is_checkpoint(path: Path) -> bool:

@@ -8,7 +8,7 @@ from eigenhouse.ingest._checkpoint_names import counts_epochs, natural_order, wi
 from eigenhouse.ingest._progress import log
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 
-MAX_CHECKPOINTS = 100_000
+MAX_ENTRIES = 100_000
 _FINISHED = ("final", "last")
 _MOST_NAMED = 5
 
@@ -25,10 +25,17 @@ class Found:
     step_may_move: bool = False  # the step was read from its files, not its name
 
 
+def require_few(count: int, origin: str) -> None:
+    """Refuse a folder or repo with more entries than any training run leaves."""
+    if count > MAX_ENTRIES:
+        raise EigenhouseError(
+            f"{origin} has {count:,} entries, and a sweep reads up to {MAX_ENTRIES:,}. Put the checkpoints "
+            "that you want, or links to them, in a folder of their own."
+        )
+
+
 def matching(found: list[Found], patterns: Sequence[str], origin: str) -> list[Found]:
     """Return the checkpoints that `--match` names or, without it, those that have a place in training."""
-    if len(found) > MAX_CHECKPOINTS:
-        raise EigenhouseError(f"{origin} has over {MAX_CHECKPOINTS:,} checkpoints. Sweep a part of it.")
     if not patterns:
         return _placeable(found)
     for pattern in patterns:

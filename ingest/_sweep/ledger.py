@@ -30,11 +30,12 @@ class Ledger:
         self._failures = {work: work.problem for work in batch.works if work.problem is not None}
         self._is_sound = any(work.is_done for work in batch.works)
         self._is_labelled = False
+        self._said: set[str] = set()
 
     def receive(self, work: Work, jobs: Iterable[Job]) -> None:
         """Store a checkpoint's jobs, or note why there are none."""
         try:
-            store_jobs(self._store, work.target, self._noting(jobs))
+            store_jobs(self._store, work.target, self._noting(jobs), said=self._said)
         except CheckpointFailure as failure:
             self._fail(work, failure)
         else:
@@ -89,8 +90,10 @@ class Ledger:
             labels.note = labels.note if self.batch.note is None else self.batch.note or None
             for work in self.batch.works:
                 target = work.target
-                if work.is_done:
+                # New checkpoints too: one write here saves one for each. Without rows, a label shows nowhere.
+                if work.is_done or (work.problem is None and target.checkpoint not in labels.step_of):
                     labels.place(target.checkpoint, target.phase, target.step)
+                if work.is_done:
                     labels.failures.pop(target.checkpoint, None)
             for checkpoint in self.batch.vanished:
                 labels.failures.pop(checkpoint, None)

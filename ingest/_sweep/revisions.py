@@ -7,7 +7,7 @@ from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.files import is_runnable
 from eigenhouse.ingest._sources.hub import HubSource, resolve
 from eigenhouse.ingest._sources.hub_access import Repo, ask_hub
-from eigenhouse.ingest._sweep.found import Found
+from eigenhouse.ingest._sweep.found import Found, require_few
 from eigenhouse.warehouse._errors import EigenhouseError
 
 
@@ -29,6 +29,7 @@ class Revisions:
         # An annotated tag is an object with a hash of its own, so a tag's commit is looked up when chosen.
         commits: dict[str, str | None] = dict.fromkeys(tag.name for tag in refs.tags)
         commits |= {branch.name: branch.target_commit for branch in refs.branches}
+        require_few(len(commits), self.origin)
         if len(commits) < 2:
             raise EigenhouseError(
                 f"{self.origin} has only one revision. Use `eigenhouse ingest model` or, if its checkpoints "

@@ -133,6 +133,13 @@ def test_the_cache_serves_when_the_hub_cannot(hub, folder, monkeypatch, revision
     assert fetch("select revision from checkpoints") == [(commit,)]
 
 
+def test_a_tokenizer_that_was_never_downloaded_is_missed_offline(hub, folder, monkeypatch, refused):
+    hub.push(folder)
+    ingest_model(hub.repo, only="weights")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "cached copy of lab/tiny has no tokenizer" in refused("ingest", "model", hub.repo, "--context", 24)
+
+
 def test_a_second_name_for_a_cached_commit_is_found_offline(hub, folder, monkeypatch):
     hub.tags["v1"] = hub.push(folder)
     for revision in ("main", "v1"):

@@ -5,6 +5,12 @@ from tests.support.models import save_model
 from tests.support.sweeps import SMOLLM3_NAMES
 
 
+@pytest.fixture(autouse=True)
+def _share_the_cores(monkeypatch):
+    """OpenMP's idle threads spin by default, which slows the other processes of a test many times over."""
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+
+
 @pytest.fixture(scope="session")
 def smollm3_run(tmp_path_factory):
     """A folder with a tiny model under each of SmolLM3's ten names. Do not change it."""

@@ -133,7 +133,7 @@ def test_a_local_cluster_stays_on_loopback_and_blames_only_the_deadly_checkpoint
     assert list(outcome.failed) == ["run at step1", "run at step4"]
     assert "died" in outcome.failed["run at step1"]
     assert stored_order() == ["step0", "step2", "step3", "step5"]
-    assert fetch("select count(*) from warnings where kind like '%fail%'") == [(2,)]
+    assert fetch("select count(*) from warnings where kind = 'failed'") == [(2,)]
     assert {address.ip for address in listening} == {"127.0.0.1"}
     assert os.environ.get("OMP_NUM_THREADS") == threads
 

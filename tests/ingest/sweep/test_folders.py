@@ -1,12 +1,17 @@
 """Which checkpoints a folder holds, and their order."""
 
 import json
+import os
 import shutil
 
 import pytest
 import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_model, ingest_sweep, plan_sweep
+from eigenhouse.ingest._sweep import found
+from eigenhouse.ingest._sweep.folder import _trainer_step
 from eigenhouse.warehouse import label
 from tests.support.models import tiny_model
 from tests.support.rows import fetch
@@ -72,6 +77,37 @@ def test_the_trainer_state_places_a_name_without_a_step(run, state, step):
     (run / "best/trainer_state.json").write_text(json.dumps(state))
     ingest_sweep(run, match="*")
     assert fetch(PLACES)[1 if step else 2] == ("best", None, step)
+
+
+def test_a_trainer_state_of_any_length_is_read(run):
+    from transformers import TrainerState
+
+    save_run(run, ["epoch-1", "epoch-2"])
+    for epoch in (1, 2):
+        path = run / f"epoch-{epoch}/trainer_state.json"
+        TrainerState(global_step=50 * epoch, best_global_step=3).save_to_json(path)
+        os.truncate(path, 2**30)
+    assert [line.step for line in plan_sweep(run)] == [50, 100]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["global_step", "a", "z"]), inner),
+)
+
+
+@given(state=JSON, indent=st.sampled_from([None, 0, 1, 2, 4]))
+@example(state={"a": {"global_step": 1, "z": 0}, "global_step": 2, "z": 0}, indent=1)
+def test_any_trainer_state_gives_its_own_step_or_none(tmp_path_factory, state, indent):
+    path = tmp_path_factory.getbasetemp() / "trainer_state.json"
+    path.write_text(json.dumps(state, indent=indent))
+    step = state.get("global_step") if isinstance(state, dict) else None
+    assert _trainer_step(path) == (step if type(step) is int and 0 <= step < 2**63 else None)
+
+
+def test_too_many_entries(run, refused, monkeypatch):
+    monkeypatch.setattr(found, "MAX_ENTRIES", 2)
+    assert "has 3 entries" in refused("ingest", "sweep", save_run(run, ["1", "2", "3"]))
 
 
 def test_a_checkpoint_that_is_saved_again_moves(run):

@@ -28,9 +28,7 @@ def break_link(file):
 
 
 def failures():
-    return [
-        name for (name,) in fetch("select checkpoint from warnings where kind like '%fail%' order by all")
-    ]
+    return [name for (name,) in fetch("select checkpoint from warnings where kind = 'failed' order by all")]
 
 
 @pytest.fixture
@@ -103,6 +101,12 @@ def test_progress_is_plain_lines_off_a_terminal(run, cli):
     assert lines[0] == "Measuring run: 5 of 5 checkpoints"
     assert re.fullmatch(r"Checkpoints: 1/5, \d:\d\d:\d\d left", lines[1])
     assert lines[-1] == "Checkpoints: 5/5, 0:00:00 left"
+
+
+def test_a_finding_is_printed_once_and_stored_for_each(smollm3_run, cli):
+    ran = cli("ingest", "sweep", smollm3_run, "--match", "lc-4k*", "--context", 130, "--sequences", 1)
+    assert ran.err.count("that the model was made for") == 1
+    assert fetch("select count(*) from warnings where kind = 'long_context'") == [(2,)]
 
 
 def test_a_rerun_with_nothing_to_do_loads_no_torch(smollm3_run):

@@ -148,7 +148,7 @@ def test_losing_the_network_stops_the_sweep_and_keeps_its_results(hub, cli):
     ran = cli("ingest", "sweep", hub.repo, *WEIGHTS)
     assert (ran.code, len(stored_order())) == (1, 3)
     assert ran.err.count("stopped answering") == 1
-    assert fetch("from warnings where kind like '%fail%'") == []
+    assert fetch("from warnings where kind = 'failed'") == []
 
 
 def test_a_full_disk_stops_the_sweep(hub, refused, monkeypatch):
