@@ -120,8 +120,6 @@ class _Queue:
         for future in [future for future in self._running if future.done()]:
             try:
                 parcel = future.result(_FETCH_SECONDS)
-            except TimeoutError:
-                continue  # its worker died holding the result, and it is being repeated
             except KilledWorker:
                 if self._running[future] is not self._alone:
                     self._suspects.append(self._running.pop(future))
@@ -129,6 +127,8 @@ class _Queue:
                 parcel = _failed("Every worker that tried it died. Give the workers more memory or time.")
             except Exception as error:
                 if future.status != "error":
+                    if isinstance(error, TimeoutError):
+                        continue  # its worker died holding the result, and it is being repeated
                     raise
                 parcel = _failed(
                     f"A worker could not run it ({type(error).__name__}: {error}). Install the same "

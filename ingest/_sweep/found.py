@@ -23,6 +23,7 @@ class Found:
     entry: str  # its file, subfolder, branch or tag
     commit: str | None = None
     step_may_move: bool = False  # the step was read from its files, not its name
+    problem: str | None = None
 
 
 def require_few(count: int, origin: str) -> None:

@@ -7,6 +7,7 @@ from eigenhouse.ingest._model import default_model_name
 from eigenhouse.ingest._options import Options, require_count
 from eigenhouse.ingest._pipeline import Target
 from eigenhouse.ingest._progress import log
+from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.local import LocalSource
 from eigenhouse.ingest._sweep.folder import Folder, require_weights
 from eigenhouse.ingest._sweep.found import Found, in_training_order, matching, some_names, warn_of_mixed_units
@@ -43,7 +44,7 @@ def plan_batch(store: Store, sweep: Sweep) -> Batch:
     model = default_model_name(series.name, sweep.passes[0]) if sweep.model is None else sweep.model
     check_name(model, "model")
     known = labels_of(store, model)
-    found = series.find()
+    found = [_storable(checkpoint) for checkpoint in series.find()]
     selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, sweep.match, series.origin)]
     warn_of_mixed_units([checkpoint for checkpoint in selected if checkpoint.name not in known.step_of])
     phases = order_phases(selected, known, sweep.phases)
@@ -52,14 +53,30 @@ def plan_batch(store: Store, sweep: Sweep) -> Batch:
         Target(source, model, checkpoint.name, checkpoint.phase, checkpoint.step)
         for checkpoint, source in zip(chosen, series.sources(chosen), strict=True)
     ]
-    works = _plan_works(store, targets, sweep)
+    problems = {
+        checkpoint.name: checkpoint.problem or _problem(target.source)
+        for checkpoint, target in zip(chosen, targets, strict=True)
+    }
+    works = _plan_works(store, targets, problems, sweep)
     if not sweep.may_replace and not all(work.is_done for work in works):
         _refuse_other_source(store.jobs_of(model), works, sweep)
     names = {checkpoint.name for checkpoint in found}
+    # A model's other sources record failures too. An unstorable name is recorded in quotes, without its path.
     vanished = [
-        name for name, reason in known.failures.items() if name not in names and series.origin in reason
+        name
+        for name, reason in known.failures.items()
+        if name not in names and (series.origin in reason or name.startswith(("'", '"')))
     ]
     return Batch(model, works, phases, vanished)
+
+
+def _storable(checkpoint: Found) -> Found:
+    """Return a checkpoint whose name cannot be stored as a broken one, under a name that can."""
+    try:
+        check_name(checkpoint.name, "checkpoint")
+    except EigenhouseError as error:
+        return replace(checkpoint, name=f"{checkpoint.entry!a:.400}", phase=None, problem=str(error))
+    return checkpoint
 
 
 def _as_labelled(checkpoint: Found, known: Labels) -> Found:
@@ -71,8 +88,9 @@ def _as_labelled(checkpoint: Found, known: Labels) -> Found:
     return replace(checkpoint, phase=known.phase_of.get(checkpoint.name, checkpoint.phase), step=step)
 
 
-def _plan_works(store: Store, targets: list[Target], sweep: Sweep) -> list[Work]:
-    problems = {target.checkpoint: _problem(target) for target in targets}
+def _plan_works(
+    store: Store, targets: list[Target], problems: dict[str, str | None], sweep: Sweep
+) -> list[Work]:
     sound = [target for target in targets if problems[target.checkpoint] is None]
     bare = [target.checkpoint for target in sound if not target.source.runnable]
     some_run = len(bare) < len(sound)
@@ -93,16 +111,15 @@ def _plan_works(store: Store, targets: list[Target], sweep: Sweep) -> list[Work]
     return works
 
 
-def _problem(target: Target) -> str | None:
+def _problem(source: Source) -> str | None:
     try:
-        check_name(target.checkpoint, "checkpoint")
-        if isinstance(target.source, LocalSource):
-            require_weights(target.source)
-            target.source.stamp()
+        if isinstance(source, LocalSource):
+            require_weights(source)
+            source.stamp()
     except EigenhouseError as error:
         return str(error)
     except OSError as error:
-        return f"Cannot read {target.source.origin}: {error.strerror}. Check it and its permissions."
+        return f"Cannot read {source.origin}: {error.strerror}. Check it and its permissions."
     return None
 
 

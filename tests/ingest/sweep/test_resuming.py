@@ -65,6 +65,19 @@ def test_a_broken_checkpoint_that_is_deleted_is_forgotten(run):
     assert failures() == []
 
 
+@pytest.mark.parametrize("name", ["step7\nx", "a\tb-step7", "\udcff-step7"])
+def test_a_name_that_cannot_be_stored_is_one_broken_checkpoint(run, cli, name):
+    try:
+        (run / "step4").rename(run / name)
+    except OSError:
+        pytest.skip("this file system refuses the name")
+    assert cli("ingest", "sweep", run).code == 1
+    assert (stored_order(), failures()) == (NAMES[:4], [ascii(name)])
+    (run / name).rename(run / "step4")
+    assert cli("ingest", "sweep", run).code == 0
+    assert (stored_order(), failures()) == (NAMES, [])
+
+
 def test_a_mistake_is_said_once_and_is_not_a_broken_checkpoint(smollm3_run, refused):
     assert (
         refused("ingest", "sweep", smollm3_run, "--sequences", 10**4, "--context", 99).count("longer text")
