@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from eigenhouse.ingest._captures.plan import Method, Plan, make_plan, usable_cores
 from eigenhouse.ingest._captures.selection import Filters, parse_kinds
@@ -111,7 +111,15 @@ def _store(
     job, failed = compute(key, plan, method, inputs)
     if plan.stamp() != stamp:
         raise EigenhouseError(f"{plan.origin} changed while it was being read. Ingest it once it is written.")
-    publish(store, replace(job, settings=settings, memo={"stamp": stamp, "digest": digest}))
+    settings |= asdict(plan.filters)
+    heads = list(map(str, plan.files))
+    publish(store, replace(job, settings=settings, memo={"stamp": stamp, "digest": digest, "heads": heads}))
+    if dropped := stored and sorted(set(stored.memo.get("heads", ())) - set(heads)):
+        log.warning(
+            "This replaces the probe %s, so %d of its heads, such as %s, are gone. To keep two selections, "
+            "give each its own --probe.",
+            *(key.probe, len(dropped), dropped[0]),
+        )
     for finding in job.findings:
         if finding.kind != "gap":  # those are in the outcome
             log.warning("%s at %s: %s", key.model, key.checkpoint, finding.message)

@@ -52,6 +52,7 @@ class Plan:
     split: Split
     files: dict[Head, list[str]]
     facts: CheckpointFacts
+    filters: Filters
 
     @property
     def origin(self) -> str:
@@ -85,8 +86,7 @@ def make_plan(source: Source, wanted_split: str | None, filters: Filters, given:
         states = (str(folder / STATE_FILE) for folder in PurePosixPath(split.prefix, STATE_FILE).parents)
         if state := next((name for name in states if name in names), None):
             counts = {name: count for name, count in asdict(given).items() if count is not None}
-            facts = replace(read_state(source.fetch(state)), **counts)
+            facts = replace(read_state(source.fetch(state), split), **counts)
     check_counts(list(files), facts)
-    return Plan(
-        source, split, {head: files[head] for head in choose_heads(list(files), filters, facts)}, facts
-    )
+    chosen = {head: files[head] for head in choose_heads(list(files), filters, facts)}
+    return Plan(source, split, chosen, facts, filters)

@@ -3,15 +3,18 @@
 import functools
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import xxhash
 
-from eigenhouse.ingest._sources.hub_access import Repo, ask_hub, call_hub
+from eigenhouse.ingest._progress import log
+from eigenhouse.ingest._sources.hub_access import HubUnreachable, Repo, ask_hub, call_hub
 from eigenhouse.ingest._sources.locate import local_path
 from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._files import read_document, write_document
 from eigenhouse.warehouse._jobs import fingerprint
 
 MAX_DEPTH = 6
@@ -76,18 +79,14 @@ class HubDataset:
     origin: str
     revision: str
     repo: Repo
+    listed: list[str]
 
     @property
     def name(self) -> str:
         return self.origin.rpartition("/")[2]
 
     def names(self) -> list[str]:
-        from huggingface_hub import HfApi
-
-        return ask_hub(
-            self.repo,
-            lambda: HfApi().list_repo_files(self.origin, revision=self.revision, repo_type="dataset"),
-        )
+        return self.listed
 
     def fetch(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
@@ -116,13 +115,35 @@ def locate_captures(source: str | os.PathLike[str], revision: str | None) -> Sou
     """Return the folder that `source` names, or else its Hub dataset, pinned to a commit."""
     path = local_path(source)
     if path is None:
-        from huggingface_hub import HfApi
-
-        repo = Repo(str(source), revision, "dataset")
-        info = ask_hub(repo, lambda: HfApi().dataset_info(repo.id, revision=revision, expand=["sha"]))
-        return HubDataset(repo.id, str(info.sha), repo)
+        return _locate_on_hub(Repo(str(source), revision, "dataset"))
     if not path.is_dir():
         raise EigenhouseError(f"{path} is a file. Give the folder that holds heads' folders such as l00h00q.")
     if revision is not None:
         raise EigenhouseError(f"--revision is for Hub datasets, and {path} is a folder. Use --checkpoint.")
     return Folder(str(path))
+
+
+def _locate_on_hub(repo: Repo) -> HubDataset:
+    from huggingface_hub import HfApi, constants
+
+    # The Hub's cache holds only the heads that were downloaded, which offline would pass for all of them.
+    name = fingerprint(constants.ENDPOINT, repo.id, repo.revision or "main")
+    note = Path(constants.HF_ASSETS_CACHE).expanduser() / "eigenhouse" / f"{name}.json"
+    known = None
+    with suppress(OSError, EigenhouseError, KeyError):
+        noted = read_document(note)
+        known = HubDataset(repo.id, noted["commit"], repo, noted["files"])
+    api = HfApi()
+    try:
+        commit = ask_hub(repo, lambda: api.dataset_info(repo.id, revision=repo.revision, expand=["sha"])).sha
+    except HubUnreachable:
+        if known is None:
+            raise
+        log.info("The Hub is out of reach. Using the cached %s (%.8s).", repo.id, known.revision)
+        return known
+    if known is not None and known.revision == commit:
+        return known
+    files = ask_hub(repo, lambda: api.list_repo_files(repo.id, revision=commit, repo_type="dataset"))
+    with suppress(OSError):
+        write_document(note, {"commit": commit, "files": files})
+    return HubDataset(repo.id, str(commit), repo, files)

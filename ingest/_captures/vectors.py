@@ -126,13 +126,20 @@ def _check_columns(file: pq.ParquetFile, path: Path) -> None:
         raise EigenhouseError(
             f"{path} has vectors of {vector} and positions of {position}. Save lists of floats, and integers."
         )
-    # Checked in the footer, before any of it is decoded.
-    for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
-        for column in map(group.column, range(group.num_columns)):
-            if column.path_in_schema.startswith("vector.") and column.num_values > MAX_WIDTH * group.num_rows:
-                raise EigenhouseError(
-                    f"{path} has vectors of over {MAX_WIDTH} numbers. Save each head in its own folder."
-                )
+    if _first_width(file) > MAX_WIDTH:
+        raise EigenhouseError(
+            f"{path} has vectors of over {MAX_WIDTH} numbers. Save each head in its own folder."
+        )
+
+
+def _first_width(file: pq.ParquetFile) -> int:
+    """Return the length of the first vector, before a whole batch of them is decoded."""
+    kind = file.schema_arrow.field("vector").type
+    if isinstance(kind, pa.FixedSizeListType):
+        return int(kind.list_size)
+    # The footer counts each column's values, but pyarrow aborts the process when that entry is damaged.
+    first = next(file.iter_batches(1, columns=["vector"], use_threads=False), None)
+    return 0 if first is None else len(first["vector"].flatten())
 
 
 def _refuse(bad: NDArray[np.bool_], path: Path, numbers: NDArray[Any], cause: str) -> None:

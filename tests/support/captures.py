@@ -42,3 +42,10 @@ def write_model(folder, layers=(0, 1), offset=0.0, state=True):
         noted = {f"head_sampling_num_{name}": count for name, count in counts.items()}
         (folder / "_saver_state.json").write_text(json.dumps({"model_name": "x/y", "model_metadata": noted}))
     return folder
+
+
+def with_damaged_footer(content):
+    """Mark `position` as required in the schema alone. Asked about that column, pyarrow aborts."""
+    optional = b"\x25\x02\x18\x08position"
+    assert optional in content
+    return content.replace(optional, b"\x25\x00" + optional[2:])

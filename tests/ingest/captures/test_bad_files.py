@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_captures
 from eigenhouse.warehouse import EigenhouseError
-from tests.support.captures import head_rows, write_head, write_model
+from tests.support.captures import head_rows, with_damaged_footer, write_head, write_model
 from tests.support.rows import fetch
 
 ROWS = {name: column.tolist() for name, column in head_rows("any").items()}
@@ -33,6 +33,7 @@ DAMAGE = {
     "Save lists of floats": ROWS | {"vector": ["1,2"] * len(ROWS["position"])},
     "has no rows": {name: column[:0] for name, column in head_rows("any").items()},
     "over 1024 numbers": {"position": [0], "vector": np.zeros((1, 2000))},
+    "has vectors of over 1024": {"position": [0], "vector": [[0.0] * 2000]},
     "it is empty": b"",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "cannot be read as Parquet": b"PAR1 and then nothing",
@@ -50,12 +51,12 @@ def test_a_bad_head_is_a_recorded_gap(tmp_path, cli, cause):
     ran = cli("ingest", "captures", folder)
     assert ran.code == 1
     assert str(path) in ran.err and cause in ran.err
-    stored, paired, gaps = fetch("""select (select count(*) from head_position),
-        (select list(distinct kv_head) from qk_pca), (select list(message) from warnings where kind = 'gap')""")[
-        0
-    ]
-    assert (stored, paired, len(gaps)) == (5, [0], 1)
-    assert cause in gaps[0]
+    ((stored, paired, (gap,)),) = fetch("""
+        select (select count(*) from head_position), (select list(distinct kv_head) from qk_pca),
+            (select list(message) from warnings where kind = 'gap')
+    """)
+    assert (stored, paired) == (5, [0])
+    assert cause in gap
 
 
 def test_a_gap_fails_until_it_is_mended(tmp_path):
@@ -87,6 +88,13 @@ def test_a_damaged_state_can_be_overruled(tmp_path, refused, state):
     (folder / "_saver_state.json").write_text(state)
     assert "_saver_state.json" in refused("ingest", "captures", folder)
     assert ingest_captures(folder, n_layers=3, n_heads=4, n_kv_heads=2).stored
+
+
+def test_a_damaged_footer_does_not_stop_the_process(tmp_path):
+    path = write_head(tmp_path / "m", "l00h00q")
+    path.write_bytes(with_damaged_footer(path.read_bytes()))
+    write_head(tmp_path / "m", "l00h01q")
+    assert "cannot be read as Parquet" in ingest_captures(tmp_path / "m").failed["l00h00q"]
 
 
 @given(st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 255)), min_size=1, max_size=4))

@@ -1,5 +1,6 @@
 """Filters, samples, splits, names and reruns."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from eigenhouse.ingest import ingest_captures
+from eigenhouse.ingest._captures.layout import find_heads
 from tests.support.captures import head_rows, write_head, write_model
 from tests.support.rows import fetch
 
@@ -98,6 +100,47 @@ def test_splits_are_never_pooled(tmp_path, refused, first, second, split):
     assert "Pass --split" in refused("ingest", "captures", tmp_path / "m")
     ingest_captures(tmp_path / "m", split=split)
     assert fetch("select n_sequences from probes") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["data.parquet", "more.parquet", "latest.parquet"],
+        ["train.parquet", "val.parquet", "dev-2.parquet", "my_eval.parquet"],
+        [
+            "data/train-00000-of-00002.parquet",
+            "data/train-00001-of-00002.parquet",
+            "data/long-00000-of-00001.parquet",
+        ],
+        ["train/0.parquet", "train/1.parquet", "test/0.parquet"],
+        ["bucket=0/part.parquet", "bucket=1/part.parquet"],
+    ],
+)
+def test_a_head_s_files_split_as_in_the_datasets_library(tmp_path, files):
+    from datasets.data_files import DataFilesDict, get_data_patterns
+
+    for file in files:
+        write_head(tmp_path, "l00h00q", file=file)
+    head = str(tmp_path / "l00h00q")
+    for split, paths in DataFilesDict.from_patterns(get_data_patterns(head), head).items():
+        _, found = find_heads([f"l00h00q/{file}" for file in files], str(split), "m")
+        assert [str(tmp_path / name) for name in found[0, 0, "q"]] == sorted(paths)
+
+
+def test_a_state_shared_by_models_gives_each_its_own_counts(tmp_path):
+    noted = {}
+    for name, n_heads in (("org/a-1", 8), ("org/b-1", 4)):
+        write_model(tmp_path / "m" / name.replace("/", "_").replace("-", "_"), layers=[0], state=False)
+        noted[name] = {"head_sampling_num_query_heads": n_heads, "head_sampling_num_key_heads": 2}
+    (tmp_path / "m" / "_saver_state.json").write_text(json.dumps({"model_metadata": noted}))
+    ingest_captures(tmp_path / "m", split="org_b_1")
+    assert fetch("select kv_head from qk_pca where pc = 0 order by head") == [(0,), (0,), (1,), (1,)]
+
+
+def test_a_narrower_selection_says_what_it_replaces(cli, folder):
+    assert "are gone" not in cli("ingest", "captures", folder, "--layers", 0).err
+    assert "6 of its heads, such as l00h00k, are gone" in cli("ingest", "captures", folder, "--layers", 1).err
+    assert fetch("select settings -> 'layers' from jobs") == [("[1]",)]
 
 
 def test_only_changes_are_recomputed(folder, tmp_path):

@@ -1,6 +1,7 @@
 """Captures on a loopback Hub."""
 
 import pytest
+from huggingface_hub import constants
 
 from eigenhouse.ingest import ingest_captures
 from eigenhouse.ingest._sources import hub_access
@@ -56,6 +57,15 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_a_gap(hub):
     hub.faults = {}
     assert ingest_captures(REPO, layers="0", kinds="k").stored
     assert fetch("select count(*) from head_position") == [(2,)]
+
+
+def test_offline_the_cache_serves_but_never_passes_for_the_whole(hub, monkeypatch, refused):
+    ingest_captures(REPO, layers="0")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert ingest_captures(REPO, layers="0").skipped
+    assert ingest_captures(REPO, layers="0", components=2).stored
+    assert "HF_HUB_OFFLINE" in refused("ingest", "captures", REPO)
+    assert "HF_HUB_OFFLINE" in refused("ingest", "captures", REPO, "--revision", "dev")
 
 
 def test_refusals_say_what_to_do(hub, refused):

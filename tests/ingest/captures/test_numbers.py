@@ -16,11 +16,10 @@ from tests.support.rows import fetch
 
 def numbers(probe):
     """Every measurement of a probe, in a fixed order."""
-    queries = (
-        "select * exclude (model, checkpoint, probe, kind) from head_pca {} order by layer, head, kind, pca_dim",
-        "select * exclude (model, checkpoint, probe, uses_rope) from qk_pca {} order by layer, head, pc",
-    )
-    return np.concatenate([np.ravel(fetch(query.format(f"where probe = '{probe}'"))) for query in queries])
+    rest = f"where probe = '{probe}' order by layer, head"
+    heads = fetch(f"select * exclude (model, checkpoint, probe, kind) from head_pca {rest}, kind, pca_dim")
+    pairs = fetch(f"select * exclude (model, checkpoint, probe, uses_rope) from qk_pca {rest}, pc")
+    return np.concatenate([np.ravel(heads), np.ravel(pairs)])
 
 
 def joint(queries, keys, like=None):
