@@ -49,8 +49,12 @@ def ingest_metadata(
     settings = {"version": _VERSION, "table": name, "model": model, "keys": key_columns, "decimal": decimal}
     inputs = fingerprint(digest, settings)
     if force or not store.is_current(key, inputs):
-        if table is None:
-            _refuse_other_file(store, key, path, digest, model)
+        other = _other_source(store, key, path, digest, model)
+        if other is not None and table is None:
+            raise EigenhouseError(
+                f"The table {name} is already stored from {other}, and this is {path}. To keep both, "
+                f"pass --table with another name. To replace it, pass --table {name}."
+            )
         mark = None if decimal is None else _DECIMAL_MARKS[decimal]
         raw = read_table(content, path)
         declared, rows = build_table(raw, name, model=model, key_columns=key_columns, decimal=mark)
@@ -59,6 +63,8 @@ def ingest_metadata(
             key, inputs, str(path), {name: rows}, settings=settings, custom_tables=[declared], memo=memo
         )
         publish(store, job)
+        if other is not None:
+            log.warning("A table holds one file, so %s no longer has the rows of %s.", name, other)
         outcome = match(store, name)
         outcome.stored.append(key)
     else:
@@ -91,14 +97,11 @@ def _check_table_name(name: str) -> None:
         raise EigenhouseError(f"{error} Pass it with --table.") from error
 
 
-def _refuse_other_file(store: Store, key: JobKey, path: Path, digest: str, model: str | None) -> None:
+def _other_source(store: Store, key: JobKey, path: Path, digest: str, model: str | None) -> str | None:
+    """Return the file that the table is stored from, if that is not this one."""
     stored = store.manifest(key)
     if stored is None or stored.source == str(path):
-        return
+        return None
     # The same bytes elsewhere are a file that moved, unless they now describe another model.
-    if stored.memo.get("digest") != digest or stored.settings.get("model") != model:
-        name = key.analyzer.removeprefix(METADATA_PREFIX)
-        raise EigenhouseError(
-            f"The table {name} is already stored from {stored.source}, and this is {path}. To keep both, "
-            f"pass --table with another name. To replace it, pass --table {name}."
-        )
+    moved = stored.memo.get("digest") == digest and stored.settings.get("model") == model
+    return None if moved else stored.source

@@ -14,6 +14,7 @@ from eigenhouse.ingest._tabular.text import MAX_FILE_BYTES, as_utf8
 from eigenhouse.warehouse._errors import EigenhouseError
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_BATCH_ROWS = 256
 
 
 class RawTable(NamedTuple):
@@ -40,15 +41,7 @@ def read_table(content: bytes, path: Path) -> RawTable:
 
 def _read_parquet(content: bytes, path: Path) -> list[Cells]:
     try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        footer = file.metadata
-        check_size(path, footer.num_rows, footer.num_columns)
-        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-        n_values = sum(g.column(index).num_values for g in groups for index in range(g.num_columns))
-        check_size(path, n_values, 1)
-        if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
-            raise EigenhouseError(f"{path} unpacks to over {MAX_FILE_BYTES >> 20} MB. Keep fewer rows.")
-        table = file.read()
+        table = _unpack(pq.ParquetFile(pa.BufferReader(content)), path)
         table.validate(full=True)
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
@@ -63,6 +56,17 @@ def _read_parquet(content: bytes, path: Path) -> list[Cells]:
     if not columns or not len(table):
         raise EigenhouseError(f"{path} has no rows. Export it again.")
     return columns
+
+
+def _unpack(file: pq.ParquetFile, path: Path) -> pa.Table:
+    check_size(path, file.metadata.num_rows, file.metadata.num_columns)
+    # Sized as it is read: a long value that repeats takes no room in the file.
+    batches, n_bytes = [], 0
+    for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        batches.append(batch)
+        if (n_bytes := n_bytes + batch.nbytes) > MAX_FILE_BYTES:
+            raise EigenhouseError(f"{path} unpacks to over {MAX_FILE_BYTES >> 20} MB. Keep fewer rows.")
+    return pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
 
 
 def _storable(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -20,7 +20,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._exports.csv_files import cell_to_name
 from eigenhouse.warehouse._jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts, fingerprint
 from eigenhouse.warehouse._labels import editing_labels
-from eigenhouse.warehouse._publish import refuse_overlap, check_key, other_source_error, publish
+from eigenhouse.warehouse._publish import check_key, other_source_error, publish, refuse_overlap
 from eigenhouse.warehouse._store import Store
 
 DEFAULT_PROBE = "imported"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigenhouse.ingest._tabular.cells import Cells, numerals, plain_name, whole_numbers
+from eigenhouse.ingest._tabular.cells import Cells, as_fractions, numerals, plain_name, whole_numbers
 from eigenhouse.ingest._tabular.delimited import read_delimited
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._schema import Column, Table
@@ -108,7 +108,7 @@ def _decimal_mark(cells: Cells) -> str:
 
 
 def _measurements(cells: Cells, low: float, high: float) -> pa.ChunkedArray:
-    text = pc.replace_substring(cells.present, ",", ".")
+    text = pc.replace_substring(as_fractions(cells.present), ",", ".")
     numbers = numerals(text, ".").cast(pa.float64())
     good = pc.and_(pc.greater_equal(numbers, low - _ROUNDING), pc.less_equal(numbers, high + _ROUNDING))
     allowed = f"from {low} to {high}" if high == 1 else f"of at least {low}"

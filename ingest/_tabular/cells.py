@@ -85,6 +85,11 @@ def numerals(text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
     return pc.if_else(is_number(text, decimal), pc.replace_substring(bare, ",", "."), None)
 
 
+def as_fractions(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return `12.3%` as `12.3e-2`, which unlike a division is read without rounding."""
+    return pc.replace_substring_regex(text, r"\p{Zs}?%$", "e-2")
+
+
 def whole_numbers(cells: Cells, decimal: str, most: int) -> pa.ChunkedArray:
     """Return whole numbers from 0 to `most`, however they are spelled: `12`, `12.0` or `1.2e1`."""
     text = cells.present

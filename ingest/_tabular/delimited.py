@@ -57,7 +57,11 @@ def read_delimited(content: bytes, path: Path, is_header: HeaderTest, *, pad: bo
     layouts = [layout for mark in _SEPARATORS if (layout := _layout(text, path, mark, is_header))]
     if not layouts:
         raise EigenhouseError(f"{path} has no table in it. Export it again.")
-    _, separator, header, above = max(layouts, key=lambda layout: layout.fit)
+    best = max(layouts, key=lambda layout: layout.fit)
+    # Spaces are so often part of a value that they only part columns when nothing else does.
+    if best.fit == (False, 0) and (spaced := _layout(text, path, " ", is_header)) and all(spaced.fit):
+        best = spaced
+    _, separator, header, above = best
     if above:
         log.warning("%s: the header is on line %d, so what is above it was left out.", path.name, header.line)
     check_size(path, 1, len(header.cells))
@@ -87,12 +91,18 @@ def _rows(text: bytes, path: Path, separator: str, *, strict: bool) -> Iterator[
                     raise csv.Error("a quotation mark is never closed")
                 return
             cells = [cell.strip() for cell in raw]
-            if any(cells[1:]) or (cells and cells[0] and not _DECORATION.fullmatch(cells[0])):
+            if _holds_something(cells):
                 yield _Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:
             raise EigenhouseError(f"{path}, line {line}: {error}. Check the quotation marks.") from error
+
+
+def _holds_something(cells: list[str]) -> bool:
+    if not "".join(cells).strip("-–—:"):  # empty, or a rule under the header
+        return False
+    return any(cells[1:]) or not _DECORATION.fullmatch(cells[0])
 
 
 def _layout(text: bytes, path: Path, separator: str, is_header: HeaderTest) -> _Layout | None:
@@ -107,8 +117,17 @@ def _layout(text: bytes, path: Path, separator: str, is_header: HeaderTest) -> _
         for row in itertools.chain((r for r in known if r.width >= usual), known, rows)
         if row in known or row.width >= usual
     )
+    at, recognised = rows.index(header), header in known
+    if _has_row_names(header, rows[at + 1 :]):
+        header = _Row(header.line, ["", *header.cells])
     agreeing = sum(len(row.cells) == len(header.cells) > 1 for row in rows)
-    return _Layout((header in known, agreeing), separator, header, rows[: rows.index(header)])
+    return _Layout((recognised, agreeing), separator, header, rows[:at])
+
+
+def _has_row_names(header: _Row, rows: list[_Row]) -> bool:
+    """R numbers the rows from 1, and gives that column no place in the header."""
+    numbered = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
+    return len(rows) > 1 and numbered and all(len(row.cells) == len(header.cells) + 1 for row in rows)
 
 
 def _fitted(rows: Iterator[_Row], header: _Row, path: Path, *, pad: bool) -> Iterator[_Row]:
@@ -117,6 +136,8 @@ def _fitted(rows: Iterator[_Row], header: _Row, path: Path, *, pad: bool) -> Ite
         if row.cells == header.cells:
             continue  # files were joined end to end
         if len(row.cells) != width:
+            if row.cells[0].startswith("# "):
+                continue
             counts = f"{path}, line {row.line}, has {len(row.cells)} cells and the header has {named}"
             if row.width > width:
                 raise EigenhouseError(f"{counts}. Put quotes around values that hold the separator.")

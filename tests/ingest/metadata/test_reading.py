@@ -1,0 +1,163 @@
+"""What a metadata file's columns become, in every format and spelling."""
+
+import json
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from tests.support.metadata import parquet, read
+
+CLEAN = "model,step,loss\na,0,2.5\na,1000,0.125\nb,1000,\n"
+ROWS = [
+    {"model": "a", "step": 0, "loss": 2.5},
+    {"model": "a", "step": 1000, "loss": 0.125},
+    {"model": "b", "step": 1000, "loss": None},
+]
+COLUMNS = {name: [row[name] for row in ROWS] for name in ROWS[0]}
+SAME = {
+    "clean.csv": CLEAN,
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "excel.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "german.csv": "\ufeffmodel;step;loss\r\na;0;2,5\r\na;1.000;0,125\r\nb;1.000;#N/A\r\n;;\r\n",
+    "thousands.csv": CLEAN.replace("1000", '"1,000"'),
+    "floats.csv": CLEAN.replace("1000", "1e3").replace(",0,", ",0.0,"),
+    "title.csv": f"Training log\nAuthor,me\n\n{CLEAN}Total,,2.625\n",
+    "index.csv": ",model,step,loss\n0,a,0,2.5\n1,a,1000,0.125\n2,b,1000,\n",
+    "short rows.csv": CLEAN.replace("1000,\n", "1000\n"),
+    "aligned.txt": "model  step  loss\na         0   2.5\na      1000 0.125\nb      1000   nan\n",
+    "markdown.txt": "|model|step|loss|\n|:--|--:|--:|\n|a|0|2.5|\n|a|1000|0.125|\n|b|1000||\n",
+    "aliases.csv": CLEAN.replace("model,step", "Run Name,train/global_step"),
+    "wandb chart.csv": "Step,a - loss,a - loss__MIN,a - loss__MAX,b - loss\n"
+    "0,2.5,2.5,2.5,\n1000,.125,.125,.125,NaN",
+    "mlflow.csv": "run_id,key,value,step,timestamp\n"
+    "a,loss,9,0,1\na,loss,2.5,0,2\na,loss,.125,1000,3\nb,loss,,1000,4",
+    "records.json": json.dumps(ROWS),
+    "lines.jsonl": "\n".join(map(json.dumps, ROWS)).replace("null", "NaN"),
+    "no suffix": json.dumps(ROWS),
+    "lists.json": json.dumps(COLUMNS),
+    "pandas.json": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),
+    "split.json": json.dumps({"columns": list(COLUMNS), "data": [list(row.values()) for row in ROWS]}),
+    "by model.json": '{"a": [{"step": 0, "loss": 2.5}, {"step": 1e3, "loss": 0.125}], "b": [{"step": 1e3}]}',
+    "rows.parquet": parquet(COLUMNS),
+    "narrow.parquet": parquet(
+        {
+            "model": pa.array(COLUMNS["model"]).dictionary_encode(),
+            "step": pa.array(COLUMNS["step"], pa.float32()),
+            "loss": pa.array(COLUMNS["loss"], pa.float32()),
+        }
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_form_reads_the_same(name):
+    assert read(SAME[name], name).to_pylist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("model", ["1e5", "007"], ["1e5", "007"]),
+        ("checkpoint", ["1000", "1.10"], ["1000", "1.10"]),
+        ("job_id", ["1e5", "12"], ["1e5", "12"]),
+        ("code", ["007", "12"], ["007", "12"]),
+        ("d_model", ["768", "1024"], [768, 1024]),
+        ("steps_per_checkpoint", ["5", "n/a"], [5, None]),
+        ("seed", ["9007199254740993", "-1"], [9007199254740993, -1]),
+        ("flops", ["1" + "0" * 21, "1"], [1e21, 1.0]),
+        ("loss", ["inf", "NaN", "1E-3"], [float("inf"), None, 0.001]),
+        ("accuracy", ["12.3%", "100 %"], [0.123, 1.0]),
+        ("done", ["TRUE", "false", ""], [True, False, None]),
+        ("schedule", ["none", "cosine"], ["none", "cosine"]),
+        ("day", ["2024-01-31", ""], [date(2024, 1, 31), None]),
+        ("day", ["1/31/2024", "2/1/2024"], [date(2024, 1, 31), date(2024, 2, 1)]),
+        ("day", ["31/01/2024", "02/01/2024"], [date(2024, 1, 31), date(2024, 1, 2)]),
+        ("day", ["1 Feb 2024"], [date(2024, 2, 1)]),
+        ("at", ["01.02.2024 13:05"], [datetime(2024, 2, 1, 13, 5)]),
+        ("at", ["2024-01-31T10:00:00.000+02:00"], [datetime(2024, 1, 31, 8)]),
+    ],
+)
+def test_a_column_s_type(name, cells, expected):
+    values = read("\n".join([f"step,{name}", *(f"1,{cell}" for cell in cells)]))[name].to_pylist()
+    assert [(value, type(value)) for value in values] == [(value, type(value)) for value in expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "warning"),
+    [
+        (["1", "2", "about 3"], ["1", "2", "about 3"], "line 4: 'x' is 'about 3', not a number"),
+        (["0,1", "2,3"], ["0,1", "2,3"], "not a number with '.' for decimals"),
+        (["01/02/2024"], ["01/02/2024"], "the day or the month first"),
+        (["31/02/2024"], ["31/02/2024"], "not a date"),
+        (["128,256"], [128256], "read as one number"),
+    ],
+)
+def test_a_doubtful_column_is_warned_of(caplog, cells, expected, warning):
+    assert read("\n".join(["step,lr,x", *(f'1,0.5,"{cell}"' for cell in cells)]))["x"].to_pylist() == expected
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [("f.csv", "step,dropout\n", "1,{}\n"), ("f.jsonl", "", '{{"dropout": {}}}\n')],
+)
+def test_a_late_fraction_is_not_read_as_zero(name, header, line):
+    values = read(header + line.format(0) * 30_000 + line.format(0.4), name)["dropout"]
+    assert values[-1].as_py() == 0.4
+
+
+def test_names_that_look_like_numbers_stay_as_written_in_json():
+    assert read('{"model": 1e5, "checkpoint": 1.10}', "f.json").to_pylist() == [
+        {"model": "1e5", "checkpoint": "1.10"}
+    ]
+
+
+@pytest.mark.parametrize(("decimal", "expected"), [(".", 1.234), (",", 1234)])
+def test_the_decimal_mark_can_be_given(decimal, expected):
+    assert read("model;x\na;1.234", decimal=decimal)["x"].to_pylist() == [expected]
+
+
+def test_a_trainer_state_has_one_row_a_step():
+    history = [
+        {"epoch": 0.5, "loss": 3.0, "step": 5},
+        {"epoch": 1.0, "loss": 2.0, "step": 10},
+        {"epoch": 1.0, "eval_loss": 2.5, "step": 10},
+    ]
+    state = json.dumps({"global_step": 10, "log_history": history})
+    assert read(state, "trainer_state.json", model="m").to_pylist() == [
+        {"model": "m", "step": 5, "epoch": 0.5, "loss": 3.0, "eval_loss": None},
+        {"model": "m", "step": 10, "epoch": 1.0, "loss": 2.0, "eval_loss": 2.5},
+    ]
+
+
+def test_a_global_step_wins_over_a_tracker_s_own_count():
+    assert read("_step,train/global_step,loss\n1,500,2\n").to_pylist() == [
+        {"step": 500, "_step": 1, "loss": 2}
+    ]
+
+
+def test_nested_values_get_dotted_names():
+    row = {"model": "a", "adam": {"lr": 0.5, "betas": [0.9, 0.95]}}
+    expected = [{"model": "a", "adam.lr": 0.5, "adam.betas": "[0.9, 0.95]"}]
+    assert read(json.dumps(row), "f.json").to_pylist() == expected
+    assert read(parquet({name: [value] for name, value in row.items()}), "f.parquet").to_pylist() == expected
+
+
+def test_parquet_keeps_its_own_types():
+    columns = {"code": ["12"], "seed": pa.array([2**64 - 1], pa.uint64()), "cost": [Decimal("1.50")]}
+    assert read(parquet(columns), "f.parquet").to_pylist() == [
+        {"code": "12", "seed": "18446744073709551615", "cost": 1.5}
+    ]
+
+
+def test_columns_that_sql_would_confuse_are_all_kept():
+    assert read("model,loss,Loss,\na,1,2,x").to_pylist() == [
+        {"model": "a", "loss": 1, "Loss_2": 2, "column_4": "x"}
+    ]
+
+
+def test_western_text_is_read_with_a_warning(caplog):
+    assert read("model,x\ncafé,1".encode("cp1252"))["model"].to_pylist() == ["café"]
+    assert "Windows-1252" in caplog.text

@@ -1,0 +1,21 @@
+"""Metadata files, read without a warehouse."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from eigenhouse.ingest._metadata.formats import read_table
+from eigenhouse.ingest._metadata.table import build_table
+
+
+def read(content, name="f.csv", model=None, decimal=None):
+    """Return the rows that a file would be stored as."""
+    raw = read_table(content.encode() if isinstance(content, str) else content, Path(name))
+    return build_table(raw, "t", model=model, key_columns={}, decimal=decimal)[1]
+
+
+def parquet(columns):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink)
+    return sink.getvalue().to_pybytes()
