@@ -42,10 +42,7 @@ def run_project(
     for entry, its_outcome in outcomes.items():
         _label(store, entry, its_outcome, project.entries)
         outcome.extend(its_outcome)
-    left_out = {entry.name for entry in project.entries} - {entry.name for entry in entries}
-    for path, arguments in project.metadata:
-        if arguments.get("model") in left_out:
-            continue
+    for path, arguments in project.metadata:  # whatever `models` says, since the views may need any of them
         with _noting_failure(outcome, arguments.get("table", path.name)):
             read_in = ingest.ingest_metadata(path, warehouse=store.path, force=force, **arguments)
             log.info("%s: %d of %d rows match a checkpoint", read_in.table, read_in.n_matched, read_in.n_rows)

@@ -35,12 +35,12 @@ OPTIONS = {
     **dict.fromkeys(("n_heads", "random_init"), COUNT),
 }
 LABELS = {"note": PROSE, "phases": TEXTS}
-# What a family gives to its models and sweeps, unless they say otherwise.
-INHERITED = {**OPTIONS, **LABELS, "probes": TEXTS}
+_MEASURED = {**OPTIONS, **LABELS, "probes": TEXTS}
+_CHOICE = {"match": TEXTS, "every": COUNT}
 
 _NAMES = dict.fromkeys(("source", "model"), TEXT)
-MODEL = {**_NAMES, **INHERITED, **dict.fromkeys(("checkpoint", "revision", "phase"), TEXT), "step": COUNT}
-SWEEP = {**_NAMES, **INHERITED, "match": TEXTS, "every": COUNT}
+MODEL = {**_NAMES, **_MEASURED, **dict.fromkeys(("checkpoint", "revision", "phase"), TEXT), "step": COUNT}
+SWEEP = {**_NAMES, **_MEASURED, **_CHOICE}
 CAPTURES = {
     **_NAMES,
     **LABELS,
@@ -56,7 +56,14 @@ METADATA = dict.fromkeys(
 )
 
 SOURCES = {"models": MODEL, "sweeps": SWEEP, "captures": CAPTURES, "results": RESULTS}
-FAMILY = {**INHERITED, **dict.fromkeys(SOURCES, ENTRIES)}
+# What a family gives to each kind of entry, unless the entry says otherwise.
+INHERITED = {
+    "models": _MEASURED,
+    "sweeps": _MEASURED | _CHOICE,
+    "captures": {**LABELS, "layers": SELECTION, "n_heads": COUNT, "device": TEXT},
+    "results": LABELS,
+}
+FAMILY = {**INHERITED["sweeps"], **dict.fromkeys(SOURCES, ENTRIES)}
 
 # For keys that are right, but in the wrong table.
 HINTS = {
@@ -64,6 +71,6 @@ HINTS = {
     **dict.fromkeys(PROBE, "It belongs in a probe, under [probes.NAME]."),
     **dict.fromkeys(("title", "sql", "pages"), "It belongs at the top of the file, above every [heading]."),
     "metadata": "Put it at the top of the file, or give each file a [[metadata]] heading.",
-    **dict.fromkeys(("match", "every"), "It belongs in a sweep, under [[families.NAME.sweeps]]."),
+    **dict.fromkeys(_CHOICE, "It belongs in a sweep, under [[families.NAME.sweeps]]."),
     "name": "A model's name is given with the key 'model'.",
 }

@@ -15,11 +15,13 @@ from eigenhouse.ingest._options import Options, make_options, require_count
 from eigenhouse.ingest._project import keys
 from eigenhouse.ingest._project.tables import Section, as_list, read_toml
 from eigenhouse.ingest._sources.hub import could_be_hub_id
+from eigenhouse.ingest._tabular.cells import plain_name
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 from eigenhouse.warehouse._labels import check_place
 from eigenhouse.warehouse._names import check_name
 
 DEFAULT_FILE = "eigenhouse.toml"
+MAX_PASSES = 5000
 _Probes = dict[str, dict[str, Any]]
 
 
@@ -63,10 +65,14 @@ def read_project(location: str | os.PathLike[str]) -> Project:
         raise EigenhouseError(f"There is no project file {file}. Give its path, or try `eigenhouse demo`.")
     top = read_toml(file).checked(keys.TOP, keys.HINTS)
     probes = {name: _probe(name, section) for name, section in top.sections("probes")}
-    entries = [
-        entry for name, section in top.sections("families") for entry in _family(name, section, probes)
-    ]
-    if not top.values.keys() - {"probes"}:
+    families = dict(top.sections("families"))
+    n_entries = sum(
+        len(as_list(listed)) for f in families.values() for listed in f.only(keys.SOURCES).values()
+    )
+    if (n_passes := n_entries * max(len(probes), 1)) > MAX_PASSES:
+        raise top.error(f"Its entries times probes are {n_passes:,}, over {MAX_PASSES:,}. Split the project.")
+    entries = [entry for name, section in families.items() for entry in _family(name, section, probes)]
+    if not any(value for key, value in top.values.items() if key != "probes"):
         raise top.error('It lists nothing. Add a heading [families.NAME] with models = ["owner/name"].')
     return Project(
         top.values.get("title"), _folder(top, "sql"), _folder(top, "pages"), entries, _metadata(top)
@@ -86,7 +92,7 @@ def _metadata(top: Section) -> list[tuple[Path, dict[str, Any]]]:
     for section in top.entries("metadata", "file"):
         arguments = dict(section.checked(keys.METADATA, {}).values)
         path = section.path("file")
-        table = arguments.get("table", path.stem).lower()
+        table = arguments.get("table", plain_name(path.stem)).lower()
         if table in tables:
             raise section.error(
                 f"Another file already fills the table {table!r}. Give this one its own `table`."
@@ -118,6 +124,8 @@ def _family(name: str, family: Section, probes: _Probes) -> list[Entry]:
     family.checked(keys.FAMILY, keys.HINTS)
     with family.locating_errors():
         check_name(name, "family")
+        for analyzer in as_list(family.values.get("analyzers", [])):
+            AnalyzerRegistry.get(analyzer)
     entries = [
         _entry(kind, name, section.checked(keys.SOURCES[kind], keys.HINTS), family, probes)
         for kind in family.only(keys.SOURCES)
@@ -125,26 +133,33 @@ def _family(name: str, family: Section, probes: _Probes) -> list[Entry]:
     ]
     if not entries:
         raise family.error(f"It has nothing to measure. Give it {', '.join(keys.SOURCES)}.")
+    reached = {key for entry in entries for key in keys.INHERITED[entry.kind]}
+    for key in family.values:
+        if key not in {*reached, *keys.SOURCES, "analyzers"}:
+            takers = " and ".join(kind for kind, inherited in keys.INHERITED.items() if key in inherited)
+            raise family.error(f"{key} is for {takers}, and this family has none. Remove it.")
     return entries
 
 
 def _entry(kind: str, family_name: str, section: Section, family: Section, probes: _Probes) -> Entry:
     is_measured = kind in ("models", "sweeps")
-    shared = keys.INHERITED if is_measured else keys.LABELS
-    settings = family.only(shared) | section.only(shared)
+    settings = family.only(keys.INHERITED[kind]) | dict(section.values)
     find = {"results": Section.path, "captures": _path_or_dataset}.get(kind, _path_or_hub_id)
     source = find(section, "source")
-    arguments = {key: value for key, value in section.values.items() if key not in {*shared, "source"}}
+    held_apart = {"source", "probes", *keys.LABELS, *(keys.OPTIONS if is_measured else ())}
+    arguments = {key: value for key, value in settings.items() if key not in held_apart}
     phases = [name.strip() for listed in as_list(settings.get("phases", [])) for name in listed.split(",")]
     with section.locating_errors():
         for phase in phases:
             check_name(phase, "phase")
-        for key in arguments.keys() & {"model", "checkpoint", "probe"}:
+        for key in arguments.keys() & {"checkpoint", "probe"}:
             check_name(arguments[key], key)
         check_place(arguments.get("phase"), arguments.get("step"))
         require_count(arguments.get("every", 1), "every", 1)
         passes = _passes(settings, probes) if is_measured else []
-    return Entry(kind, family_name, source, arguments, passes, phases, settings.get("note"))
+        entry = Entry(kind, family_name, source, arguments, passes, phases, settings.get("note"))
+        check_name(entry.name, "model")
+    return entry
 
 
 def _passes(settings: dict[str, Any], probes: _Probes) -> list[Options]:

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 
 MAX_FILE_BYTES = 2**20
-MAX_LINE_DOTS = 2000  # tomllib takes time and memory by the square of a dotted key's parts
+MAX_KEY_PARTS = 32  # tomllib takes time and memory by the square of a dotted key's parts
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MAX_KEY_PARTS}}}")
 
 
 class Kind(NamedTuple):
@@ -34,16 +36,22 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value.strip()) and not re.search("[\x00-\x1f]", value)
 
 
-TEXT = Kind(
-    "one line of text in quotes (a path with backslashes needs single quotes: 'runs\\new')",
-    _is_text,
-)
+def _is_selection(value: Any) -> bool:
+    # Ranges are spelled out for every entry, so a vast one would fill the memory.
+    parts = as_list(value)
+    return len(parts) <= 1000 and all(
+        (type(part) is int and part < 1000) or (type(part) is str and not re.search(r"\d{4}", part))
+        for part in parts
+    )
+
+
+TEXT = Kind("one line of text, in quotes", _is_text)
 PROSE = Kind("text in quotes", lambda value: isinstance(value, str))
 TEXTS = Kind('text in quotes, or a list such as ["a", "b"]', lambda value: all(map(_is_text, as_list(value))))
 COUNT = Kind("a whole number, without quotes", lambda value: type(value) is int)
 COUNTS = Kind("a whole number, or a list such as [2048, 8192]", _one_or_many(int))
 SWITCH = Kind("true or false, without quotes", lambda value: isinstance(value, bool))
-SELECTION = Kind('a list such as [0, 2], or ranges such as "0,2,4-7"', _one_or_many(int, str))
+SELECTION = Kind('numbers under 1000: a list such as [0, 2], or ranges such as "0,2,4-7"', _is_selection)
 SECTIONS = Kind("a table of named tables, as in [KEY.NAME]", lambda value: isinstance(value, dict))
 ENTRIES = Kind("a list of sources in quotes, or of tables as in [[KEY]]", _one_or_many(str, dict))
 
@@ -70,7 +78,9 @@ class Section:
                 )
             if not kinds[key].accepts(value):
                 wanted = kinds[key].description.replace("KEY", self._below(key))
-                raise self.error(f"{key} is {_shown(value)}. Give {wanted}.")
+                shown = _shown(value)
+                escaped = " A path with backslashes needs single quotes." if "\\" in shown else ""
+                raise self.error(f"{key} is {shown}. Give {wanted}.{escaped}")
         return self
 
     def sections(self, key: str) -> Iterator[tuple[str, Section]]:
@@ -78,6 +88,10 @@ class Section:
         for name, values in self.values.get(key, {}).items():
             if not isinstance(values, dict):
                 raise self.error(f"{key}.{name} is {_shown(values)}. Put it under a heading [{key}.NAME].")
+            # TOML reads the dot in `llama-3.2` as a table `2` inside `llama-3`.
+            for inner in values:
+                if inner[:1].isdigit() and isinstance(values[inner], dict):
+                    raise self.error(f'A name with a dot needs quotes: [{key}."{name}.{inner}"].')
             yield name, Section(self.file, f"{self._below(key)}.{name}", values)
 
     def entries(self, key: str, main: str) -> Iterator[Section]:
@@ -120,8 +134,10 @@ def read_toml(file: Path) -> Section:
     """Return a file's top table."""
     text = _read_text(file)
     lines = text.split("\n")
-    if any(line.count(".") > MAX_LINE_DOTS for line in lines):
-        raise EigenhouseError(f"{file} has a line with over {MAX_LINE_DOTS} dots. Break it into several.")
+    if _LONG_KEY.search(text):
+        raise EigenhouseError(
+            f"{file} has a key of over {MAX_KEY_PARTS} parts. A project needs three at most."
+        )
     try:
         return Section(file, "", tomllib.loads(text))
     except RecursionError as error:

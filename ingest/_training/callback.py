@@ -94,8 +94,8 @@ class EigenhouseCallback(TrainerCallback):
         steps = [labels.step_of.get(name, 0) for name in stored if labels.phase_of.get(name) == self._phase]
         if any(steps):
             raise EigenhouseError(
-                f"{self._model} is already stored up to step {max(steps)}, and this run starts from 0, so its "
-                "curve would mix two runs. Give it another `model` or `phase`, remove the first with "
+                f"{self._model} is already stored up to step {max(steps)}, and this run starts from 0, so "
+                "its curve would mix two runs. Give it another `model` or `phase`, remove the first with "
                 "`eigenhouse rm`, or pass force=True to replace it step by step."
             )
 

@@ -20,7 +20,7 @@ STAND_INS = {
 
 
 def save_stand_ins(folder: Path):
-    """Save a random tiny model under each Hub id. A project reads a source as a path before it asks the Hub."""
+    """Save a random tiny model under each Hub id. A project tries a source as a path first."""
     import torch
     import transformers
 

@@ -1,0 +1,64 @@
+"""What the demo stores."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from eigenhouse.demo import _grokking
+from eigenhouse.warehouse import check, connect
+
+
+@pytest.fixture
+def rows(demo_warehouse):
+    with connect(demo_warehouse) as connection:
+        yield lambda query: connection.sql(query).fetchall()
+
+
+def test_toys_are_marked_and_every_model_has_its_family(rows):
+    assert rows("""
+        select model, family, count(*), bool_and(note like 'Toy%') from checkpoints group by all order by all
+    """) == [
+        ("SmolLM2-135M", "pretrained", 1, None),
+        ("gpt2", "pretrained", 1, None),
+        ("modular-addition", "modulo_addition_1layer", 4, True),
+        ("pythia-70m", "pretrained", 1, None),
+        ("tiny-rope-lm", "tiny_language_model", 10, True),
+    ]
+
+
+def test_the_warehouse_is_sound(demo_warehouse):
+    assert not check(warehouse=demo_warehouse).damage
+
+
+def test_the_language_model_learns_through_three_phases_under_one_probe(rows):
+    curve = rows("""
+        select phase, training_context, input_hash, validation_loss
+        from checkpoints join probes using (model, checkpoint)
+        join language_model_metrics using (model, checkpoint) order by ordinal
+    """)
+    phases = [("pretrain", 128)] * 6 + [("anneal", 128)] * 2 + [("long-context", 512)] * 2
+    assert [row[:2] for row in curve] == phases
+    assert len({row[2] for row in curve}) == 1
+    assert curve[-1][3] < curve[0][3] - 1
+
+
+def test_the_adder_memorises_first_while_w_out_loses_dimensions(rows):
+    first, *_, last = rows("""
+        select train_accuracy, test_accuracy, mean_participation_ratio
+        from dimensionality_by_checkpoint join grokking_metrics using (model, step)
+        where matrix = 'W_out' order by step
+    """)
+    assert first[0] < 0.1 and last[0] == 1 and last[1] < 0.7
+    assert last[2] < first[2] - 10
+
+
+def test_the_adder_is_the_transformer_that_its_tensors_describe(demo_warehouse):
+    weights = load_file(demo_warehouse.parent / "project/modular-addition/checkpoint_epoch_00300.safetensors")
+    w = {name.rpartition(".")[2]: tensor for name, tensor in weights.items()}
+    stream = w["W_E"][[5, 44, 47]] + w["W_pos"]
+    q, k, v = (stream @ w[name] for name in ("W_Q", "W_K", "W_V"))
+    heads = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    stream = stream + (heads @ w["W_O"]).sum(dim=0)
+    logits = (stream + (stream @ w["W_in"]).relu() @ w["W_out"]) @ w["W_U"]
+    found = _grokking._logits(weights, torch.tensor([[5, 44], [46, 0]]))
+    torch.testing.assert_close(found[0], logits[-1], atol=1e-4, rtol=1e-4)

@@ -1,0 +1,120 @@
+"""A demo that is interrupted, offline, repeated, or pointed at somebody's own warehouse."""
+
+import shutil
+
+import pytest
+
+from eigenhouse.demo import _grokking, _run, _toys
+from eigenhouse.ingest import ingest_model, run_project
+from eigenhouse.ingest._sweep import in_process
+from eigenhouse.warehouse import connect, remove
+from tests.support.demo import STAND_INS
+from tests.support.model_hub import serving
+
+GPT2 = "openai-community/gpt2"
+
+
+@pytest.fixture
+def made(demo_warehouse):
+    return demo_warehouse.parent / "project"
+
+
+@pytest.fixture
+def cache(made, tmp_path, monkeypatch):
+    """The user's cache, with a little of each toy run already trained."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = _toys.demo_folder()
+    shutil.copytree(made / _toys.GROKKING, folder / _toys.GROKKING)
+    shutil.copytree(
+        made / _toys.LANGUAGE_MODEL,
+        folder / _toys.LANGUAGE_MODEL,
+        ignore=shutil.ignore_patterns("anneal-*", "long-*", "pretrain-step-[1-9]*"),
+    )
+    return folder
+
+
+@pytest.fixture
+def hub(made, cache, tmp_path, monkeypatch):
+    """A Hub that has gpt2 alone. The other two models are beside the project file."""
+    for hub_id in STAND_INS.keys() - {GPT2}:
+        shutil.copytree(made / hub_id, cache / hub_id)
+    with serving(GPT2, monkeypatch, tmp_path / "home") as server:
+        server.push(made / GPT2)
+        yield server
+
+
+def models():
+    return {name for (name,) in connect().sql("select model from checkpoints").fetchall()}
+
+
+def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub, cli, monkeypatch, warehouse):
+    with monkeypatch.context() as offline:
+        offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        ran = cli("demo", "--if-empty")
+        assert ran.code == 0
+        assert ran.err.startswith("Warning: The Hugging Face Hub is out of reach: going on without gpt2.")
+        assert len(models()) == 4
+        assert cli("demo", "--if-empty").out == ""
+    remove("pythia-70m")
+    assert cli("demo", "--if-empty").out.endswith("2 stored, 2 up to date\n")
+    assert models() == {"modular-addition", "tiny-rope-lm", "SmolLM2-135M", "gpt2"}
+    assert not (warehouse / _run.UNFINISHED).exists()
+    hub.requests.clear()
+    assert cli("demo", "--if-empty") == (0, "", "")
+    assert not hub.requests
+    assert cli("demo").out.endswith("2 stored, 12 up to date\n")
+
+
+def test_a_download_that_fails_is_left_for_later(hub, cli):
+    hub.gated = True
+    ran = cli("demo", "--if-empty")
+    assert (ran.code, len(models())) == (0, 4)
+    assert "Going on without gpt2" in ran.err
+    hub.gated = False
+    cli("demo", "--if-empty")
+    assert "gpt2" in models()
+
+
+def test_an_interrupted_demo_is_finished_unless_the_user_has_moved_on(hub, cli, monkeypatch, made):
+    compute = in_process.compute
+
+    def interrupted(task, subject):
+        if task.target.model == "tiny-rope-lm":
+            raise KeyboardInterrupt
+        return compute(task, subject)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(in_process, "compute", interrupted)
+        assert cli("demo", "--if-empty").code == 130
+    ingest_model(made / GPT2, model="mine", only="weights")
+    assert cli("demo", "--if-empty") == (0, "", "")
+    remove("mine")
+    assert cli("demo", "--if-empty").out == "10 stored, 4 up to date\n"
+
+
+def test_interrupted_training_starts_again(cache, monkeypatch):
+    def interrupted(folder, epochs):
+        (folder / "checkpoint_epoch_09999.safetensors").touch()
+        raise KeyboardInterrupt
+
+    train = _grokking.train
+    shutil.rmtree(cache / _toys.GROKKING)
+    monkeypatch.setattr(_grokking, "train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        _toys.train_toys(cache, brief=True)
+    monkeypatch.setattr(_grokking, "train", lambda folder, epochs: train(folder, 0))
+    _toys.train_toys(cache, brief=True)
+    names = sorted(path.name for path in (cache / _toys.GROKKING).iterdir())
+    assert names == ["checkpoint_epoch_00000.safetensors", "metrics.csv"]
+
+
+def test_a_users_model_of_a_toys_name_is_never_replaced(hub, refused, made):
+    ingest_model(made / GPT2, model="modular-addition", only="weights")
+    assert "would replace effective_dimensionality of modular-addition" in refused("demo")
+
+
+def test_a_users_project_is_never_replaced(hub, refused, cli, tmp_path):
+    (tmp_path / "eigenhouse.toml").write_text('title = "Mine"')
+    run_project(tmp_path)
+    assert "title, views and pages" in refused("demo")
+    assert cli("demo", "--if-empty") == (0, "", "")

@@ -1,0 +1,48 @@
+"""The example projects, unchanged, on tiny models."""
+
+import shutil
+from pathlib import Path
+
+from eigenhouse.ingest import run_project
+from eigenhouse.ingest._project.project import read_project
+from eigenhouse.warehouse import connect
+from tests.support.model_hub import serving
+from tests.support.models import save_model
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+SMALL = {"num_hidden_layers": 1, "max_position_embeddings": 1024}
+
+
+def test_smollm3_comes_out_in_training_order_with_five_phases(tmp_path, monkeypatch):
+    (entry,) = read_project(EXAMPLES / "smollm3").entries
+    names = entry.arguments["match"]
+    model = save_model(tmp_path / "model", "smollm3", no_rope_layers=[1], **SMALL)
+    with serving(entry.source, monkeypatch, tmp_path / "home") as hub:
+        for branch in sorted([*names, "main", "stage1-step-80000"]):
+            hub.push(model, branch)
+        assert not run_project(EXAMPLES / "smollm3").failed
+    found = connect().sql("select checkpoint, phase from pc0_by_checkpoint order by ordinal").fetchall()
+    assert [name for name, _ in found] == names
+    assert (len(found), len({phase for _, phase in found})) == (10, 5)
+
+
+def test_the_comparison_measures_three_families_before_and_after_rope(folder):
+    shutil.copytree(EXAMPLES / "comparison", folder, dirs_exist_ok=True)
+    families = {"qwen3": "qwen3", "llama-3.2": "llama-llama3", "ministral-3": "mistral3"}
+    for entry in read_project(folder).entries:
+        save_model(folder / entry.source, families[entry.family])
+    assert not run_project(folder).failed
+    query = "select family, count(distinct stage) from probes join checkpoints using (model) group by all"
+    assert dict(connect().sql(query).fetchall()) == dict.fromkeys(families, 2)
+
+
+def test_pythia_brings_its_own_view(folder):
+    shutil.copytree(EXAMPLES / "pythia", folder, dirs_exist_ok=True)
+    entry = read_project(folder).entries[0]
+    for seed, name in enumerate([*entry.arguments["match"], "step2"]):
+        save_model(folder / entry.source / name, "gpt_neox", seed=seed, **SMALL)
+    assert not run_project(folder, models=entry.name).failed
+    query = "select step, share_kept from dimensionality_since_start where matrix = 'W_in' order by step"
+    kept = dict(connect().sql(query).fetchall())
+    assert list(kept) == [0, 512, 1000, 8000, 64000, 143000]
+    assert kept[0] == 1 != kept[512]
