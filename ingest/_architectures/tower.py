@@ -132,4 +132,6 @@ def _doubt(config: Config, stacks: Collection[str | None]) -> str:
         return f"there are {len(stacks)} stacks of layers ({names}), and one table has room for one"
     if config.model_type is not None and config.family is None:
         return f"the layout of the family {config.model_type!r} has not been verified"
+    if config.family is not None:
+        return f"the config describes a {config.model_type}, and the tensors' names are not those of one"
     return "the tensors' names fit no known layout"

@@ -28,13 +28,17 @@ def read_notes(folder: Path) -> dict[str, Notes]:
         noted = {name: Notes(**entry) for name, entry in read_document(folder / NOTES).items()}
         layers = (by_layer for notes in noted.values() for by_layer in notes.matrices.values())
         columns = (item for by_layer in layers for row in by_layer.values() for item in row.items())
-        if all(_fits(*column) for column in columns) and all(notes.checkpoint for notes in noted.values()):
+        if all(_fits(*column) for column in columns) and all(map(_is_labelled, noted.values())):
             return noted
     except (EigenhouseError, TypeError, AttributeError):
         pass
     raise EigenhouseError(
         f"{folder / NOTES} is not as `eigenhouse export npz` writes it. Export again, or move it away."
     )
+
+
+def _is_labelled(notes: Notes) -> bool:
+    return all(map(isinstance, notes[:3], (str, str | None, int | None)))
 
 
 def _fits(column: str, value: Any) -> bool:

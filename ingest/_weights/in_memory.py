@@ -53,7 +53,9 @@ def find_state(checkpoint: object, origin: str) -> Mapping[Any, Any]:
     for _ in range(_MAX_NESTING):
         inner = (state[key] for key in STATE_KEYS if isinstance(state.get(key), Mapping) and state[key])
         state = next(inner, state)
-    if not any(isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 1 for value in state.values()):
+    n_axes = [value.ndim for value in state.values() if isinstance(value, torch.Tensor | np.ndarray)]
+    # A shard may hold only vectors, and then it holds nothing else.
+    if max(n_axes, default=0) < 2 and len(n_axes) < len(state):
         keys = ", ".join(f"{key!r:.40}" for key in list(state)[:8]) or "none"
         raise EigenhouseError(
             f"{origin} has no matrix at the top or under {', '.join(STATE_KEYS[:3])} (its keys: {keys}). "

@@ -13,7 +13,9 @@ from eigenhouse.ingest._weights.tensor import Tensor, product
 from eigenhouse.warehouse._errors import EigenhouseError
 
 # In memory, the adapter's name follows the factor's.
-_FACTOR = re.compile(r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(\.\w+)?(\.weight)?")
+_FACTOR = re.compile(
+    r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(?P<adapter>\.(?!weight$)\w+)?(\.weight)?"
+)
 _SAVED_WHOLE = re.compile(r"\.modules_to_save\.\w+")
 _PREFIX = "base_model.model."
 _NOT_A_PRODUCT = ("use_dora", "use_qalora", "use_bdlora", "arrow_config", "target_parameters")
@@ -33,18 +35,15 @@ def updates(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -
             "These are LoRA factors, and their scale is in adapter_config.json. Put that file beside them."
         )
     _require_plain_lora(tensors, settings)
-    with_base = any(".base_layer." in name for name in tensors) and not all(
-        map(_is_saved_with_adapter, tensors)
-    )
+    # Names as in memory come with the frozen base model, which an adapter's own file leaves out.
+    with_base = any(factor and factor["adapter"] for factor in map(_FACTOR.fullmatch, tensors))
     pairs: dict[tuple[str, bool], dict[str, Tensor]] = {}
     found = {}
     for name, tensor in tensors.items():
         if factor := _FACTOR.fullmatch(name):
             module = factor["module"].removeprefix(_PREFIX)
-            if (
-                pairs.setdefault((module, bool(factor["embedding"])), {}).setdefault(factor["side"], tensor)
-                is not tensor
-            ):
+            pair = pairs.setdefault((module, bool(factor["embedding"])), {})
+            if pair.setdefault(factor["side"], tensor) is not tensor:
                 raise EigenhouseError(f"{module} has several adapters. Save one, and ingest its folder.")
         elif _SAVED_WHOLE.search(name) or not (with_base or ".base_layer." in name):
             own = _SAVED_WHOLE.sub("", name.removeprefix(_PREFIX))
@@ -52,11 +51,6 @@ def updates(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -
     for (module, is_embedding), pair in pairs.items():
         found[f"{module}.weight"] = _update(module, pair, settings, is_embedding=is_embedding)
     return found
-
-
-def _is_saved_with_adapter(name: str) -> bool:
-    """A model in memory has its frozen norms too; an adapter's file has none."""
-    return "norm" not in name.lower() and ".ln_" not in name
 
 
 def _require_plain_lora(tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
@@ -107,7 +101,7 @@ def _setting(module: str, settings: Mapping[str, Any], key: str, exceptions_key:
         for pattern, value in exceptions.items():
             if re.match(rf"(.*\.)?({pattern})$", module):
                 return value
-    except (re.error, AttributeError) as error:
+    except (re.error, OverflowError, RecursionError, AttributeError) as error:
         raise EigenhouseError(
             f"The {exceptions_key} in adapter_config.json is not a table of patterns. Restore that file."
         ) from error

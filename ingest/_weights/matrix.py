@@ -15,6 +15,10 @@ from eigenhouse.ingest._math import spectra
 from eigenhouse.ingest._math.spectra import Doubles, Floats
 from eigenhouse.ingest._weights.tensor import Tensor
 from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._tables.weights import MATRICES
+
+# A tensor that is kept under its own name must not be averaged with those that have the role.
+_RESERVED = {*MATRICES, "W_QK", "W_OV", *(f"{role}_layer" for role in ATTENTION)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,8 @@ def matrices_of(tensor: Tensor, place: Place, layout: Layout | None, heads: Head
     if role is None:
         # A convolution becomes outputs by everything else.
         sizes = tensor.shape if len(tensor.shape) == 2 else [size for size in tensor.shape if size > 1]
-        yield Matrix(tensor.name, layer, None, replace(tensor, shape=(sizes[0], math.prod(sizes[1:]))))
+        name = f"{tensor.name} (whole)" if tensor.name in _RESERVED else tensor.name
+        yield Matrix(name, layer, None, replace(tensor, shape=(sizes[0], math.prod(sizes[1:]))))
     elif layer is None:
         yield Matrix(role, None, None, tensor, _transposed=tensor.name.endswith("W_U"))
     else:

@@ -106,17 +106,19 @@ def _each(
     for matrix in matrices:
         if min(matrix.shape[-2:]) > MAX_VALUES:
             raise EigenhouseError(
-                f"{matrix.tensor_name} is {list(matrix.shape)}, and a spectrum can have at most {MAX_VALUES:,} "
-                "values. Leave it out of the checkpoint, or its layer out of --layers."
+                f"{matrix.tensor_name} is {list(matrix.shape)}, and a spectrum can have at most "
+                f"{MAX_VALUES:,} values. Leave it out of the checkpoint, or its layer out of --layers."
             )
-    with progress(description, len(items)) as advance:
-        answers = in_parallel(
-            work,
-            items,
-            n_values=sum(math.prod(matrix.shape) for matrix in matrices),
-            bytes_each=max(map(_working_bytes, matrices)),
-            advance=advance,
-        )
+    n_values, largest = sum(math.prod(m.shape) for m in matrices), max(matrices, key=_working_bytes)
+    needed = _working_bytes(largest)
+    try:
+        with progress(description, len(items)) as advance:
+            answers = in_parallel(work, items, n_values=n_values, bytes_each=needed, advance=advance)
+    except MemoryError as error:
+        raise EigenhouseError(
+            f"Ran out of memory: {largest.tensor_name} is {list(largest.shape)} and needs about "
+            f"{needed / 1e9:.1f} GB. Free some, or set OMP_NUM_THREADS=1 to measure one matrix at a time."
+        ) from error
     return [row for rows in answers for row in rows]
 
 

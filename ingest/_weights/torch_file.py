@@ -12,7 +12,7 @@ from eigenhouse.ingest._weights.contents import Contents
 from eigenhouse.ingest._weights.in_memory import read_checkpoint
 from eigenhouse.warehouse._errors import EigenhouseError
 
-MAX_PICKLE_BYTES = 256 * 2**20  # names and shapes; the values lie beside the pickle
+MAX_PICKLE_BYTES = 64 * 2**20  # names and shapes; the values lie beside the pickle
 MAX_EXPANSION = 100  # of a file's size, by compression or by tensors that repeat their storage
 _SLACK_BYTES = 2**24
 
@@ -33,6 +33,11 @@ def _load(path: Path, limit: int) -> object:
     except EigenhouseError:
         raise
     except Exception as error:  # a damaged pickle can raise anything
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise EigenhouseError(
+                f"{path} asks for more memory than there is. If it is whole, convert it to safetensors, "
+                "which is read in blocks."
+            ) from error
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and needed:
             raise EigenhouseError(
@@ -52,7 +57,9 @@ def _can_map(path: Path, limit: int) -> bool:
     if any(member.filename.endswith("/constants.pkl") for member in members):
         raise EigenhouseError(f"{path} is a TorchScript program. Save the model's `state_dict()` instead.")
     pickled = sum(member.file_size for member in members if member.filename.endswith(".pkl"))
-    if pickled > MAX_PICKLE_BYTES or sum(member.file_size for member in members) > limit:
+    if pickled > MAX_PICKLE_BYTES:
+        raise _damaged(path, f"it has over {MAX_PICKLE_BYTES >> 20} MB of other objects")
+    if sum(member.file_size for member in members) > limit:
         raise _damaged(path, "it unpacks to far more than any checkpoint of its size")
     # torch would map compressed bytes as if they were values.
     return all(member.compress_type == zipfile.ZIP_STORED for member in members)

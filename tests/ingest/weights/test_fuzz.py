@@ -1,0 +1,117 @@
+"""Whatever the bytes, config or shapes: the right answer or a clear error."""
+
+import json
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eigenhouse.ingest._weights import open_weights
+from eigenhouse.ingest._weights.measure import measure_circuits, measure_matrices, measure_whole_layers
+from eigenhouse.warehouse import EigenhouseError
+from tests.ingest.weights.support import (
+    LLAMA_CONFIG,
+    assert_spectrum,
+    damaged,
+    lens_state,
+    llama_state,
+    pickled,
+    rows_of,
+    write_folder,
+)
+
+SMALL = {"a.weight": torch.arange(12.0).reshape(3, 4), "b.weight": torch.eye(2, dtype=torch.bfloat16)}
+COUNTS = st.sampled_from([0, 1, 2, 3, 4, 8, 16, 24, 48])
+JSON = st.recursive(
+    COUNTS | st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    max_leaves=4,
+)
+FAMILIES = st.sampled_from(["llama", "falcon", "gpt2", "gemma2", "phi3", "other"])
+CONFIG_KEYS = [*LLAMA_CONFIG, "head_dim", "text_config", "tie_word_embeddings", "quantization_config"]
+NAMES = [
+    *(f"h.0.attn.{name}" for name in ("c_attn.weight", "c_proj.weight", "W_Q", "W_K", "_W_V", "W_O")),
+    *(f"layers.1.attention.{name}.weight" for name in ("query_key_value", "dense")),
+    *(f"model.layers.0.mlp.{name}" for name in ("experts.gate_up_proj", "gate_up_proj", "experts.3.w1")),
+    *(f"model.layers.0.self_attn.{role}_proj.weight" for role in ("q", "k", "o", "qkv")),
+    *(f"blocks.0.attn.W_{role}" for role in "QKO"),
+    *("in_proj_weight", "k_proj_weight", "out_proj.weight", "lm_head.weight", "wte.weight", "W_E", "W_Q"),
+]
+
+
+@contextmanager
+def scratch():
+    """Yield an empty folder. A refusal ends the example."""
+    with tempfile.TemporaryDirectory() as folder, suppress(EigenhouseError):
+        yield Path(folder)
+
+
+def assert_all_of(rows, state):
+    """The squares of the singular values add up to those of the weights, so none is lost or doubled."""
+    found = sum(np.square(row["singular_values"]).sum() for row in rows.values() if not row["tied"])
+    matrices = [v for v in state.values() if v.ndim == 2 or sum(size > 1 for size in v.shape) > 1]
+    assert found == pytest.approx(sum(value.double().square().sum().item() for value in matrices))
+
+
+@settings(max_examples=150)
+@given(damaged(safetensors.torch.save(SMALL)))
+def test_safetensors_bytes(content):
+    with scratch() as folder:
+        (folder / "a.safetensors").write_bytes(content)
+        rows, loaded = rows_of(folder), safetensors.torch.load(content)
+        for row in rows.values():
+            if row["problem"] is None and row["tensor_name"] in loaded:
+                assert_spectrum(row, loaded[row["tensor_name"]])
+
+
+@given(st.sampled_from(["dtype", "shape", "data_offsets"]), JSON | st.sampled_from(["I32", "F16", "F4"]))
+def test_safetensors_headers(field, value):
+    entry = {"dtype": "F32", "shape": [2, 8], "data_offsets": [0, 64]} | {field: value}
+    header, values = json.dumps({"w": entry}).encode(), np.arange(16, dtype="<f4")
+    with scratch() as folder:
+        (folder / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + values.tobytes())
+        assert_all_of(rows_of(folder), {"w": torch.from_numpy(values).reshape(entry["shape"])})
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+@settings(max_examples=200)
+@given(damaged(pickled({"model": SMALL})))
+def test_torch_bytes(content):
+    with scratch() as folder:
+        (folder / "a.pt").write_bytes(content)
+        rows = rows_of(folder)
+        assert rows == rows_of(torch.load(folder / "a.pt", weights_only=True, mmap=True))
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(st.sampled_from(CONFIG_KEYS), JSON | FAMILIES, max_size=3), st.booleans())
+def test_configs(changes, wrapped):
+    config = LLAMA_CONFIG | changes
+    with scratch() as folder:
+        write_folder(folder, config={"text_config": config} if wrapped else config)
+        rows, facts = rows_of(folder), open_weights(folder).facts
+        assert_all_of(rows, llama_state())
+        if (0, "W_Q", 0, None) in rows:
+            assert (facts.n_heads * facts.d_head, facts.n_kv_heads * facts.d_head) == (16, 8)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([dict, llama_state, lens_state]),
+    st.dictionaries(st.sampled_from(NAMES), st.lists(COUNTS, max_size=3), max_size=4),
+    st.sampled_from([None, 1, 2, 4]),
+)
+def test_tensor_layouts(base, shapes, n_heads):
+    generator = torch.Generator().manual_seed(0)
+    state = {name: value for name, value in base().items() if "W_" in name or "weight" in name}
+    state |= {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
+    with suppress(EigenhouseError):
+        assert_all_of(rows_of(state, n_heads, measure_matrices), state)
+        for measure in (measure_whole_layers, measure_circuits):
+            assert all(row["participation_ratio"] >= 1 for row in rows_of(state, n_heads, measure).values())
