@@ -73,6 +73,7 @@ def _measure(
     for entry in entries:
         with _noting_failure(outcome, entry.name):
             batches[entry] = planner.plan(entry)
+    planner.warn_of_strays()
     ledgers = carry_out(store, list(batches.values()), scheduler)
     return {entry: ledger.outcome for entry, ledger in zip(batches, ledgers, strict=True)}
 

@@ -8,6 +8,7 @@ from typing import Any
 from eigenhouse.ingest._analyzer import AnalyzerRegistry
 from eigenhouse.ingest._model import default_model_name
 from eigenhouse.ingest._pipeline import Target, stored_origin
+from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._project.project import Entry
 from eigenhouse.ingest._project.tables import as_list
 from eigenhouse.ingest._sources.base import Source
@@ -15,6 +16,7 @@ from eigenhouse.ingest._sources.hub import locate_on_hub
 from eigenhouse.ingest._sources.locate import local_path, locate
 from eigenhouse.ingest._subject import Subject
 from eigenhouse.ingest._sweep.folder import Folder
+from eigenhouse.ingest._sweep.found import some_names
 from eigenhouse.ingest._sweep.planning import Sweep, plan_batch
 from eigenhouse.ingest._sweep.revisions import Revisions
 from eigenhouse.ingest._sweep.work import Batch, Work, plan_tasks
@@ -30,6 +32,7 @@ class Planner:
     def __init__(self, store: Store, force: bool) -> None:
         self._store, self._force = store, force
         self._claims: dict[tuple[str, str], str] = {}
+        self._series: dict[str, list[Folder | Revisions]] = {}
         self._settings: dict[JobKey, Mapping[str, Any]] = {}
 
     def plan(self, entry: Entry) -> Batch:
@@ -47,6 +50,23 @@ class Planner:
         self._claim_jobs(batch)
         self._claims |= claims
         return replace(batch, family=entry.family, note=entry.note)
+
+    def warn_of_strays(self) -> None:
+        """Warn if a sweep's curve keeps checkpoints from a source that the project does not name."""
+        for model, named in self._series.items():
+            strays = {
+                str(job.key.checkpoint): job.source
+                for job in self._store.jobs_of(model)
+                if (model, job.key.checkpoint) not in self._claims
+                and not any(series.holds(job.source) for series in named)
+            }
+            if strays:
+                log.warning(
+                    "%s also holds %s, from elsewhere (%s). If that was another run, use `eigenhouse rm`.",
+                    model,
+                    some_names(sorted(strays)),
+                    strays[min(strays)],
+                )
 
     def _claim_jobs(self, batch: Batch) -> None:
         # Entries that set one job differently would replace each other's rows on every run.
@@ -76,14 +96,16 @@ class Planner:
             force=self._force,
             may_replace="model" in entry.arguments,
         )
-        return plan_batch(self._store, sweep)
+        batch = plan_batch(self._store, sweep)
+        self._series.setdefault(batch.model, []).append(sweep.series)
+        return batch
 
     def _model(self, entry: Entry) -> Batch:
         given, options = entry.arguments, entry.passes[0]
         revision = given.get("revision")
         # A Hub id must not be tried as a path again, this time against the current folder.
-        find = locate if isinstance(entry.source, Path) else locate_on_hub
-        source: Source = find(entry.source, revision)  # type: ignore[operator]
+        at = entry.source
+        source: Source = locate(at, revision) if isinstance(at, Path) else locate_on_hub(at, revision)
         model = given.get("model", default_model_name(source.name, options))
         checkpoint = given.get("checkpoint", revision or "main")
         target = Target(source, model, checkpoint, given.get("phase"), given.get("step"))

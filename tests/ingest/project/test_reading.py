@@ -12,6 +12,7 @@ from eigenhouse.ingest._project import keys
 from eigenhouse.ingest._project.project import read_project
 from eigenhouse.ingest._project.tables import MAX_FILE_BYTES, MAX_KEY_PARTS
 from eigenhouse.warehouse import EigenhouseError
+from tests.support.documents import ROOT, code_blocks
 
 FAMILY = '[families.f]\nmodels = ["a/b"]\n'
 SAMPLE = """\
@@ -166,6 +167,18 @@ def test_every_option_and_argument_has_a_key():
         (ingest.ingest_metadata, keys.METADATA),
     ]:
         assert inspect.signature(read).parameters.keys() - own == table.keys() - own
+
+
+def test_the_manual_names_every_key_and_its_example_reads(write):
+    page = "docs/project-file.md"
+    every_key = {
+        key for table in (keys.TOP, keys.PROBE, keys.METADATA, *keys.SOURCES.values()) for key in table
+    }
+    assert {key for key in every_key if f"`{key}`" not in (ROOT / page).read_text("utf-8")} == set()
+    for name in ("views/a.sql", "pages/a.sql", "probes/prose.txt"):
+        write("", name)
+    project = read_project(write(*code_blocks(page, "toml")))
+    assert [entry.name for entry in project.entries] == ["small", "large", "SmolLM2-135M"]
 
 
 _NAMES = st.sampled_from(sorted({*keys.TOP, *keys.FAMILY, *keys.PROBE, *keys.MODEL, *keys.CAPTURES, "file"}))
