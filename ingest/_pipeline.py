@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -42,7 +42,6 @@ class Step:
     key: JobKey
     analyzer: Analyzer
     settings: dict[str, Any]
-    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -89,11 +88,18 @@ def choose_analyzers(source: Source, options: Options) -> list[Analyzer]:
     return sorted(chosen, key=lambda analyzer: analyzer.needs == "weights")
 
 
-def plan(store: Store, target: Target, options: Options, *, force: bool = False) -> Task:
+def plan(
+    store: Store,
+    target: Target,
+    options: Options,
+    *,
+    force: bool = False,
+    identify: Callable[[Options], ProbeIdentity] = identify_probe,
+) -> Task:
     """Work out which jobs are missing, changed or damaged, without loading or downloading the model."""
     check_place(target.phase, target.step)
     analyzers = choose_analyzers(target.source, options)
-    probe = identify_probe(options) if analyzers[0].needs == "activations" else None
+    probe = identify(options) if analyzers[0].needs == "activations" else None
     stored = store.jobs_of(target.model, target.checkpoint)
     memo = _source_memo(target.source, [] if force else stored)
     steps, skipped = [], []
@@ -106,8 +112,8 @@ def plan(store: Store, target: Target, options: Options, *, force: bool = False)
             key = key._replace(probe=options.probe or probe.name)
             settings["probe"] = asdict(probe)
         check_key(key)
-        step = Step(key, analyzer, settings, _fingerprint(memo, settings, probe if key.probe else None))
-        if not force and (current := _current_keys(store, step)):
+        step = Step(key, analyzer, settings)
+        if not force and (current := _current_keys(store, step, memo)):
             skipped += current
             continue
         if probe is not None and key.probe is not None and options.probe is None:
@@ -119,6 +125,8 @@ def plan(store: Store, target: Target, options: Options, *, force: bool = False)
 def compute(task: Task, subject: Subject | None = None) -> Iterator[Job]:
     """Run the task's analyzers, yielding each job as it is finished."""
     subject = subject or Subject(task.target.source, task.options)
+    if task.steps and task.memo["digest"] is None:
+        task = replace(task, memo=task.memo | {"digest": task.target.source.digest()})
     for step in task.steps:
         if step.key.probe is not None:
             _check_probe(subject, step)  # a bad one should fail before the weights are downloaded
@@ -172,23 +180,25 @@ def _label(store: Store, target: Target) -> None:
 
 
 def _source_memo(source: Source, stored: list[Manifest]) -> dict[str, Any]:
-    # Hashing a large checkpoint takes a while, so reuse the digest if its files have not been touched.
+    # Hashing a large checkpoint takes a while. Reuse the digest if its files have not been touched, and
+    # leave it to `compute` if there is nothing to compare it with.
     stamp = source.stamp()
     known = (manifest.memo.get("digest") for manifest in stored if manifest.memo.get("stamp") == stamp)
-    return {"stamp": stamp, "digest": next(known, None) or source.digest()}
+    return {"stamp": stamp, "digest": next(known, None) or (source.digest() if stored else None)}
 
 
-def _fingerprint(memo: dict[str, Any], settings: dict[str, Any], probe: ProbeIdentity | None) -> str:
+def _fingerprint(step: Step, memo: dict[str, Any]) -> str:
     # The probe counts by its content: moving or renaming its file changes no row.
-    return fingerprint(memo["digest"], settings | {"probe": probe and probe.digest})
+    probe = None if step.key.probe is None else step.settings["probe"]["digest"]
+    return fingerprint(memo["digest"], step.settings | {"probe": probe})
 
 
-def _current_keys(store: Store, step: Step) -> list[JobKey]:
+def _current_keys(store: Store, step: Step, memo: dict[str, Any]) -> list[JobKey]:
     main = store.whole_manifest(step.key)
-    if main is None or main.fingerprint != step.fingerprint:
+    if main is None or main.fingerprint != _fingerprint(step, memo):
         return []
     others = [_suffixed(step.key, suffix) for suffix in main.memo.get("suffixes", ())]
-    return [*others, step.key] if all(store.is_current(key, step.fingerprint) for key in others) else []
+    return [*others, step.key] if all(store.is_current(key, main.fingerprint) for key in others) else []
 
 
 def _refuse_other_probe(stored: Manifest | None, probe: ProbeIdentity) -> None:
@@ -222,7 +232,7 @@ def _job(task: Task, step: Step, subject: Subject, result: Result, suffixes: lis
         probe_facts = subject.tokens.facts
     return Job(
         key=_suffixed(step.key, result.probe_suffix),
-        fingerprint=step.fingerprint,
+        fingerprint=_fingerprint(step, task.memo),
         source=stored_origin(task.target.source, task.options),
         revision=task.target.source.revision,
         rows=result.rows,
