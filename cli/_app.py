@@ -43,6 +43,10 @@ def run(arguments: list[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # as after `| head`
         sys.exit(1)
+    except RuntimeError as error:
+        if not isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB passes on Ctrl-C
+            raise
+        sys.exit(130)
     except EigenhouseError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

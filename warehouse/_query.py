@@ -51,10 +51,6 @@ def run_sql(
             _run(catalog, sql, format, path)
     except duckdb.Error as error:
         raise EigenhouseError(f"{error}\n`eigenhouse tables` lists the tables, views and columns.") from error
-    except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB passes on Ctrl-C
-            raise KeyboardInterrupt from error
-        raise
     finally:
         catalog.warn()
         catalog.connection.close()
