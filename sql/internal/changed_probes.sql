@@ -33,11 +33,13 @@ select
     checkpoint,
     probe,
     'probe_changed' as kind,
-    if(
-        context_length != earlier_length,
-        format('It has {} tokens a sequence, and had {} at {}.', context_length, earlier_length, earlier),
-        format('The probe''s input is not what it was at {}.', earlier)
-    ) || ' A change in the curve here may come from that, not from training.' as message
+    case
+        when context_length != earlier_length
+            then format(
+                'It has {} tokens a sequence, and had {} at {}.', context_length, earlier_length, earlier
+            )
+        else format('The probe''s input is not what it was at {}.', earlier)
+    end || ' A change in the curve here may come from that, not from training.' as message
 from along_probe
 where context_length != earlier_length or input_hash != earlier_hash
 

@@ -2,7 +2,7 @@
 create macro natural_order(name) as array_to_string(
     list_transform(
         regexp_extract_all(name, '[0-9]+|[^0-9]+'),
-        lambda part: if(part ~ '[0-9]+', repeat('0', 24 - length(part)) || part, part)
+        lambda part: case when part ~ '[0-9]+' then repeat('0', 24 - length(part)) || part else part end
     ),
     ''
 );

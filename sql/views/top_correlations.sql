@@ -4,10 +4,13 @@
 create view top_correlations as
 select
     *,
-    if(correlation is null, null, row_number() over (
-        partition by model, checkpoint, probe
-        order by abs(correlation) desc nulls last, layer asc, head asc, kind asc, pca_dim asc
-    )) as rank,
+    case
+        when correlation is not null
+            then row_number() over (
+                partition by model, checkpoint, probe
+                order by abs(correlation) desc nulls last, layer asc, head asc, kind asc, pca_dim asc
+            )
+    end as rank,
     is_barely_identified(eigengap) as barely_identified
 from head_pca
 order by model, checkpoint, probe, rank;

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import duckdb
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from eigenhouse.sql import definitions
 from eigenhouse.warehouse import EigenhouseError, describe
 from eigenhouse.warehouse._project_settings import save_project_settings
 from eigenhouse.warehouse._spreadsheet import inert, restore
@@ -175,6 +177,11 @@ def test_the_exported_database_answers_alone(cli, save_views, tmp_path, warehous
     shutil.rmtree(warehouse)
     with duckdb.connect(tmp_path / "it's.duckdb", read_only=True) as connection:
         assert [connection.sql(query).fetchall() for query in queries] == expected
+
+
+def test_no_view_uses_a_call_that_older_duckdbs_cannot_read_from_an_export():
+    # DuckDB 2 stores `if(...)` as a function, which 1.4 does not have. `case` works in both.
+    assert [name for name, found in definitions().items() if re.search(r"\bif\(", found.text)] == []
 
 
 def test_an_export_holds_nothing_of_other_models(cli, refused, tmp_path):
