@@ -1,0 +1,52 @@
+"""A warehouse stored by any release opens whole. Never regenerate a fixture: add one for a new format."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from eigenhouse.warehouse import check, connect, describe, label, remove, vacuum
+from eigenhouse.warehouse._store import FORMAT_VERSION
+from tests.support.rows import fetch, put
+
+FIXTURES = Path(__file__).with_name("formats")
+
+
+def digest(connection, table, columns):
+    names = ", ".join(f'"{column}"' for column in columns)
+    rows = connection.sql(f"select {names} from {table} order by all").fetchall()
+    return hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def expected(request, warehouse):
+    """Put the fixture at the default warehouse. Return each table's columns, row count and hash."""
+    shutil.copytree(FIXTURES / str(request.param), warehouse)
+    return json.loads((FIXTURES / f"{request.param}.json").read_text())
+
+
+def test_every_stored_value_reads_back(expected):
+    assert check().damage == []
+    with connect() as connection:
+        for table, stored in expected.items():
+            assert connection.sql(f"select count(*) from {table}").fetchall() == [(stored["n_rows"],)]
+            assert digest(connection, table, stored["columns"]) == stored["sha256"], table
+
+
+def test_every_view_and_the_report_have_something_to_show(expected, cli, tmp_path):
+    with connect() as connection:
+        for view in (relation.name for relation in describe() if relation.kind == "view"):
+            assert connection.sql(f"from {view}").fetchall(), view
+    assert cli("report", "--out", tmp_path / "report").code == 0
+
+
+def test_it_can_be_added_to_relabelled_and_cleaned(expected):
+    put("toy", "new", step=5, phase="early", qk_pca=[{"layer": 0, "head": 0, "pc": 0, "r_q": 0.5}])
+    label("toy", phases=["late", "early"])
+    assert fetch("select list(checkpoint order by ordinal) from checkpoints") == [(["b", "new", "a"],)]
+    remove("toy", checkpoint="b")
+    assert vacuum(grace_hours=0).n_deleted > 0
+    assert check().damage == []
+    assert fetch("select distinct checkpoint from qk_pca order by 1") == [("a",), ("new",)]

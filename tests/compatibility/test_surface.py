@@ -1,0 +1,9 @@
+"""A program written against one release keeps working in the next."""
+
+from tests.compatibility.surface import current, pinned
+
+
+def test_nothing_public_is_lost_or_added_by_accident():
+    now, promised = current(), pinned()
+    assert sorted(promised - now) == [], "Programs rely on these. Put them back."
+    assert sorted(now - promised) == [], "Make these private, or run `python -m tests.compatibility.surface`."
