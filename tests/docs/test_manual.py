@@ -1,0 +1,66 @@
+"""The manual says what the product does."""
+
+import importlib
+import re
+import shlex
+
+import pytest
+
+from docs import generate
+from eigenhouse.warehouse import connect
+from tests.support.documents import PAGES, ROOT, code_blocks
+
+QUERIES = {f"{page}:{n}": sql for page in PAGES for n, sql in enumerate(code_blocks(page, "sql"), 1)}
+
+
+def test_the_reference_pages_are_current():
+    for path, text in generate.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "Run `make docs`."
+
+
+@pytest.mark.parametrize("place", QUERIES)
+def test_every_query_runs_on_the_demo(place, demo_warehouse):
+    with connect(demo_warehouse) as connection:
+        rows = connection.execute(QUERIES[place]).fetchall()
+    assert rows or "warnings" in QUERIES[place] or QUERIES[place].lstrip().startswith("create")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_line_parses(page):
+    known = dict(generate.commands())
+    for block in code_blocks(page, "console"):
+        for line in re.findall(r"^(?:\$ )?eigenhouse (.*)", block.replace("\\\n", " "), re.MULTILINE):
+            words = shlex.split(line, comments=True)
+            size = 2 if words[0] in ("ingest", "export") else 1
+            known[" ".join(words[:size])].make_context(line, words[size:])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    path = ROOT / page
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", path.read_text("utf-8")):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], target
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"]({page})" not in (ROOT / "README.md").read_text("utf-8")] == []
+
+
+@pytest.mark.parametrize("package", ["demo", "ingest", "reports", "warehouse"])
+def test_every_public_name_is_described(package):
+    module, page = (
+        importlib.import_module(f"eigenhouse.{package}"),
+        (ROOT / "docs/python.md").read_text("utf-8"),
+    )
+    assert [name for name in module.__all__ if f"`{name}`" not in page] == []
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
+
+
+def test_every_command_and_flag_has_help():
+    for name, command in generate.commands():
+        assert command.help, name
+        assert [parameter.name for parameter in command.params if not parameter.help] == []
