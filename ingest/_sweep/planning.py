@@ -1,8 +1,10 @@
 """From a folder or repo to a batch of work. Nothing is downloaded or written."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from eigenhouse.ingest._activations.identity import ProbeIdentity
 from eigenhouse.ingest._model import default_model_name
 from eigenhouse.ingest._options import Options, require_count
 from eigenhouse.ingest._pipeline import Target
@@ -95,11 +97,12 @@ def _plan_works(
     bare = [target.checkpoint for target in sound if not target.source.runnable]
     some_run = len(bare) < len(sound)
     works = []
+    probes: dict[int, ProbeIdentity] = {}
     for target in targets:
         work = Work(target, problem=problems[target.checkpoint])
         try:
             if work.problem is None:
-                work = Work(target, plan_tasks(store, target, sweep.passes, sweep.force))
+                work = Work(target, plan_tasks(store, target, sweep.passes, sweep.force, probes))
         except EigenhouseError as error:
             # Planning fails for reasons that all checkpoints share, unless this one alone lacks its config.
             if target.source.runnable or not some_run:
@@ -126,18 +129,24 @@ def _problem(source: Source) -> str | None:
 def _refuse_other_source(stored: list[Manifest], works: list[Work], sweep: Sweep) -> None:
     """Stop a second run from replacing the first, or from joining its curve under a default name."""
     seed = sweep.passes[0].random_init
-    contents = {work.target.checkpoint: (work.tasks[0].memo["digest"], seed) for work in works if work.tasks}
+    tasks = {work.target.checkpoint: work.tasks[0] for work in works if work.tasks}
     others = [
         job for job in stored if not sweep.series.holds(job.source) or job.settings.get("random_init") != seed
     ]
+
+    @functools.cache
+    def digest(checkpoint: str) -> str:
+        return str(tasks[checkpoint].memo["digest"] or tasks[checkpoint].target.source.digest())
+
     # Checkpoints that only moved are the same source.
     moved = {
         job.key.checkpoint
         for job in others
-        if contents.get(str(job.key.checkpoint)) == (job.memo.get("digest"), job.settings.get("random_init"))
+        if job.key.checkpoint in tasks
+        and (digest(job.key.checkpoint), seed) == (job.memo.get("digest"), job.settings.get("random_init"))
     }
     for job in others:
-        replaces = job.key.checkpoint in contents and job.key.checkpoint not in moved
+        replaces = job.key.checkpoint in tasks and job.key.checkpoint not in moved
         if replaces or (sweep.model is None and not moved):
             raise EigenhouseError(
                 f"{job.key.model} at {job.key.checkpoint} is already stored from {job.source}, and this is "

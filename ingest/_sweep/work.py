@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from eigenhouse.ingest._activations.identity import ProbeIdentity, identify_probe
 from eigenhouse.ingest._options import Options
 from eigenhouse.ingest._pipeline import Target, Task, plan
 from eigenhouse.warehouse._jobs import Job
@@ -47,6 +48,22 @@ class CheckpointFailure(Exception):
 Runner = Callable[[Iterator[Work]], Generator[tuple[Work, Iterable[Job]], None, None]]
 
 
-def plan_tasks(store: Store, target: Target, passes: Sequence[Options], force: bool) -> tuple[Task, ...]:
-    """Return a checkpoint's task under each set of options."""
-    return tuple(plan(store, target, options, force=force) for options in passes)
+def plan_tasks(
+    store: Store,
+    target: Target,
+    passes: Sequence[Options],
+    force: bool,
+    probes: dict[int, ProbeIdentity] | None = None,
+) -> tuple[Task, ...]:
+    """Return a checkpoint's task under each set of options.
+
+    Calls with the same `passes` may share `probes`, so that each is hashed, or asked of the Hub, once.
+    """
+    known = {} if probes is None else probes
+
+    def identify(options: Options) -> ProbeIdentity:
+        if (index := passes.index(options)) not in known:
+            known[index] = identify_probe(options)
+        return known[index]
+
+    return tuple(plan(store, target, options, force=force, identify=identify) for options in passes)

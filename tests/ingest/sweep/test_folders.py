@@ -10,6 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_model, ingest_sweep, plan_sweep
+from eigenhouse.ingest._activations import identity
+from eigenhouse.ingest._sources.local import LocalSource
 from eigenhouse.ingest._sweep import found
 from eigenhouse.ingest._sweep.folder import _trainer_step
 from eigenhouse.warehouse import label
@@ -171,6 +173,14 @@ def test_a_dry_run_shows_the_stored_order_and_writes_nothing(run, cli, warehouse
         ["sft-step2", "sft", "2", "effective_dimensionality"],
     ]
     assert " ".join(lines[-1]).endswith("1 of 6 checkpoints to measure")
+
+
+def test_planning_reads_no_new_weights_and_asks_about_a_dataset_once(smollm3_run, monkeypatch):
+    asked = []
+    monkeypatch.setattr(identity, "_hub_commit", lambda dataset: asked.append(dataset) or "0" * 40)
+    monkeypatch.delattr(LocalSource, "digest")
+    assert len(plan_sweep(smollm3_run, dataset="lab/texts")) == 10
+    assert asked == ["lab/texts"]
 
 
 @pytest.mark.parametrize("names", [["step1", "step2"], ["step3", "step4"]])
