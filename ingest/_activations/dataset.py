@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import bz2
+import codecs
 import glob
+import gzip
 import logging
+import lzma
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +22,9 @@ from eigenhouse.ingest._tabular.delimited import read_delimited
 from eigenhouse.ingest._tabular.text import read_bytes
 from eigenhouse.warehouse._errors import EigenhouseError, suggest
 
+MAX_RECORD_BYTES = 256 * 2**20
+_BLOCK = 2**20
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BUILDERS = {"txt": "text", "jsonl": "json", "ndjson": "json"}
 _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
 
@@ -70,8 +77,27 @@ def _open_splits(probe: ProbeInput, options: Options) -> dict[str, Rows]:
         raise EigenhouseError(f"{path} is empty. Export it again.")
     if suffix in ("csv", "tsv"):
         return {"train": _sheet_rows(path, options.dataset_column or "text")}
-    settings = {} if suffix in ("parquet", "arrow") else {"encoding": marked_encoding(path)}
+    settings = {}
+    if suffix not in ("parquet", "arrow"):
+        _check_first_record(path)
+        settings["encoding"] = marked_encoding(path)
     return _streamed(_BUILDERS.get(suffix, suffix), data_files=glob.escape(str(path)), **settings)
+
+
+def _check_first_record(path: Path) -> None:
+    """Refuse a file that would be read in one huge piece: a JSON array, or text without line breaks."""
+    size = 0
+    with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        block = file.read(_BLOCK)
+        start = block.removeprefix(codecs.BOM_UTF8).lstrip()
+        whole = start.startswith(b"[") and data_format(path) != "txt"
+        while block and (whole or b"\n" not in block):
+            if (size := size + len(block)) > MAX_RECORD_BYTES:
+                raise EigenhouseError(
+                    f"{path} has a line or JSON array of over {MAX_RECORD_BYTES >> 20} MB, which cannot be "
+                    "streamed. Save it as JSON Lines or Parquet, with one document a row."
+                )
+            block = file.read(_BLOCK)
 
 
 def _sheet_rows(path: Path, column: str) -> Rows:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,14 @@ MAX_LAYERS = 4096
 WEIGHTS_ALONE = "measure the stored weights alone with --only weights"
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _OUT_OF_MEMORY = ("out of memory", "allocate memory")
+
+
+@dataclass(frozen=True)
+class ByContent:
+    """A value that a cache looks up by its `content` alone."""
+
+    content: str | bytes
+    value: Any = field(compare=False)
 
 
 @contextmanager
@@ -54,7 +64,7 @@ def explained(failure: str, remedy: str) -> Iterator[None]:
 
 
 def load_config(source: Path | LiveModel) -> Any:
-    """Return the transformers config of a model that can be run on tokens alone."""
+    """Return the transformers config of a model that can be run on tokens alone. Copy it to change it."""
     config = unwrap(source.model).config if isinstance(source, LiveModel) else _read_config(source)
     text = config.get_text_config()
     sized = all(isinstance(getattr(text, name, None), int) for name in ("vocab_size", "num_hidden_layers"))
@@ -67,21 +77,27 @@ def load_config(source: Path | LiveModel) -> Any:
 
 
 def _read_config(folder: Path) -> Any:
-    from transformers import CONFIG_MAPPING, AutoConfig
-
     path = folder / "config.json"
-    with quiet(), explained(f"Cannot read {path}", "Restore the file that was saved with the model."):
+    with explained(f"Cannot read {path}", "Restore the file that was saved with the model."):
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise EigenhouseError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MB. Give the model's own config.")
-        model_type = json.loads(path.read_bytes(), object_hook=_refuse_depth).get("model_type")
-        if model_type not in CONFIG_MAPPING:
-            raise EigenhouseError(
-                f"The installed transformers has no model type {model_type!r}, and a model's own code is "
-                f"never run. Upgrade transformers, or {WEIGHTS_ALONE}."
-            )
+        return _parse_config(ByContent(path.read_bytes(), folder))
+
+
+@functools.lru_cache(maxsize=8)  # every checkpoint of a run has the same one
+def _parse_config(folder: ByContent) -> Any:
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    model_type = json.loads(folder.content, object_hook=_refuse_depth).get("model_type")
+    if model_type not in CONFIG_MAPPING:
+        raise EigenhouseError(
+            f"The installed transformers has no model type {model_type!r}, and a model's own code is "
+            f"never run. Upgrade transformers, or {WEIGHTS_ALONE}."
+        )
+    with quiet():
         # A config may name Hub kernels to run. None picks one of torch's own.
         return AutoConfig.from_pretrained(
-            folder, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+            folder.value, trust_remote_code=False, attn_implementation=None, experts_implementation=None
         )
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
+import functools
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from eigenhouse.ingest._activations.library import WEIGHTS_ALONE, explained, load_config, quiet
+from eigenhouse.ingest._activations.library import WEIGHTS_ALONE, ByContent, explained, load_config, quiet
 from eigenhouse.ingest._activations.live import unwrap
-from eigenhouse.ingest._activations.memory import require_room
+from eigenhouse.ingest._activations.memory import Footprint, require_room
 from eigenhouse.ingest._devices import choose_device
 from eigenhouse.ingest._options import Options
 from eigenhouse.ingest._sources.live import LiveModel
@@ -38,14 +39,24 @@ def check_memory(source: Path | LiveModel, options: Options) -> None:
     """Refuse a model that will not fit, from its config alone: call it before downloading the weights."""
     if isinstance(source, LiveModel) and options.random_init is None:
         return
-    config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
+    config, device = load_config(source), choose_device(options.device)
     dtype = _dtype(config, options)
     # Weights that keep their type stream from disk to a GPU. Others are made in main memory first.
     staged = options.random_init is not None or dtype != config.dtype
+    n_parameters = _count_parameters(ByContent(repr(config.to_dict()), config))
+    # Quantized weights may stay packed, and only what surely will not fit is refused.
+    packed = options.random_init is None and getattr(config, "quantization_config", None)
+    n_bytes = n_parameters // 4 if packed else n_parameters * dtype.itemsize
+    weights = Footprint(n_parameters, n_bytes, dtype, staged)
+    require_room(weights, config.get_text_config(), device, options)
+
+
+@functools.lru_cache(maxsize=8)
+def _count_parameters(described: ByContent) -> int:
+    config = copy.deepcopy(described.value)
     with quiet(), _building(config), torch.random.fork_rng([]), torch.device("meta"):
         outline = _model_class(config)._from_config(config)
-    n_parameters = sum(parameter.numel() for parameter in outline.parameters())
-    require_room(n_parameters, config.get_text_config(), dtype, device, options, staged=staged)
+    return sum(parameter.numel() for parameter in outline.parameters())
 
 
 def _building(config: Any) -> Any:

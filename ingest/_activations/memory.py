@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,27 @@ _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
 
 
-def require_room(
-    n_parameters: int,
-    config: Any,
-    dtype: torch.dtype,
-    device: torch.device,
-    options: Options,
-    *,
-    staged: bool,
-) -> None:
-    """Refuse when the weights and moments alone exceed free memory. `staged` ones go through the host."""
-    weights = n_parameters * dtype.itemsize
-    needs = {device: weights + _moment_bytes(config, options)}
-    if staged:
-        needs.setdefault(torch.device("cpu"), weights)
+@dataclass(frozen=True)
+class Footprint:
+    """A model's weights, once loaded."""
+
+    n_parameters: int
+    n_bytes: int
+    dtype: torch.dtype
+    staged: bool  # whether they are made in main memory before they move to their device
+
+
+def require_room(weights: Footprint, config: Any, device: torch.device, options: Options) -> None:
+    """Refuse when the weights and moments alone exceed free memory."""
+    needs, dtype = {device: weights.n_bytes + _moment_bytes(config, options)}, weights.dtype
+    if weights.staged:
+        needs.setdefault(torch.device("cpu"), weights.n_bytes)
     for place, needed in needs.items():
         free = free_bytes(place)
         if free is not None and needed > free:
             smaller = "Pass --dtype bfloat16 to halve that, use" if dtype.itemsize > 2 else "Use"
             raise EigenhouseError(
-                f"This model will not fit: {n_parameters:,} parameters in "
+                f"This model will not fit: {weights.n_parameters:,} parameters in "
                 f"{str(dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, and {place} "
                 f"has {free / 1e9:,.1f} GB free. {smaller} another --device or machine, or pass "
                 "--only weights, which reads a tensor at a time."

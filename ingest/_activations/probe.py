@@ -27,7 +27,7 @@ from eigenhouse.ingest._sources.live import LiveModel
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import Finding, ProbeFacts
 
-_MAX_BLOCK = 2**20  # characters tokenized at once; a tokenizer takes about a hundred bytes for each
+_MAX_BLOCK = 2**17  # characters tokenized at once; a tokenizer takes about a hundred bytes for each
 _AMPLE_CHARACTERS_PER_TOKEN = 8
 _MAX_UNKNOWN_SHARE = 0.2
 _WITHOUT_TOKENIZER = "Save the model's tokenizer with it (in Python, pass `tokenizer=`), or give --token-ids."

@@ -17,7 +17,7 @@ _SAVE = "Save a 2-D integer array of sequences x tokens with numpy.save."
 
 def open_ids(path: Path) -> NDArray[Any]:
     """Map a `.npy` file of sequences x tokens without reading it. Nothing is ever unpickled."""
-    with explained(f"Cannot read {path} as a .npy array", _SAVE):
+    with explained(f"Cannot read {path} as a .npy array", _SAVE), np.errstate(over="ignore"):
         ids: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     if ids.ndim != 2 or ids.dtype.kind not in "iu" or ids.size == 0:
         raise EigenhouseError(f"{path} holds {ids.dtype} of shape {ids.shape}. {_SAVE}")

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import Options
+from eigenhouse.ingest._activations import dataset
 from eigenhouse.ingest._activations.identity import identify_probe, locate_probe
 from eigenhouse.ingest._activations.probe import read_text
 from eigenhouse.warehouse import EigenhouseError
@@ -30,8 +31,8 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
 
 
-def read(dataset, **options):
-    chosen = Options(dataset=str(dataset), **{f"dataset_{name}": value for name, value in options.items()})
+def read(source, **options):
+    chosen = Options(dataset=str(source), **{f"dataset_{name}": value for name, value in options.items()})
     return "".join(read_text(locate_probe(chosen), chosen))
 
 
@@ -126,6 +127,18 @@ def test_a_bad_file_is_refused(name, content, message, tmp_path):
     write(tmp_path / name, content)
     with pytest.raises(EigenhouseError, match=message):
         read(tmp_path / name.partition("/")[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.json", json.dumps(ROWS, indent=1)), ("a.txt.gz", gzip.compress(b"x" * 999))],
+    ids=["array", "line"],
+)
+def test_a_record_too_large_to_stream_is_refused(name, content, tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "MAX_RECORD_BYTES", 100)
+    assert read(write(tmp_path / "lines.json", LINES)) == TEXT
+    with pytest.raises(EigenhouseError, match="cannot be streamed"):
+        read(write(tmp_path / name, content))
 
 
 @given(cut=st.integers(0, len(LINES)))

@@ -80,6 +80,8 @@ def test_a_model_that_will_not_fit_is_refused_from_its_config_alone(tmp_path, mo
     ):
         check_memory(tmp_path, Options(device="cpu"))
     check_memory(tmp_path, Options(device="cpu", dtype="bfloat16"))
+    configure(tmp_path, quantization_config={"quant_method": "gptq", "bits": 4})
+    check_memory(tmp_path, Options(device="cpu"))
 
 
 def test_free_memory_is_the_least_of_the_machine_ulimit_and_cgroups(tmp_path, monkeypatch):
