@@ -28,22 +28,27 @@ def read_json(text: str, path: Path) -> list[Cells]:
     if len(text) > MAX_JSON_BYTES:
         raise EigenhouseError(f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON. Save it as Parquet.")
     documents = list(_documents(text, path))
-    records = _records(documents[0]) if len(documents) == 1 else documents
-    rows = []
+    shared, records = _split(documents[0]) if len(documents) == 1 else ({}, documents)
+    common, rows = _unique(list(_flatten(shared, path)), path), []
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise EigenhouseError(
                 f'{path}, record {number}, is not an object. Give rows such as {{"step": 1, "loss": 2.5}}.'
             )
         rows.append(_unique(list(_flatten(record, path)), path))
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if not names:
+    names = list(dict.fromkeys(name for row in (common, *rows) for name in row))
+    if not names or not rows:
         raise EigenhouseError(f"{path} has no rows. Export it again.")
     check_size(path, len(rows), len(names))
+    if len(rows) * sum(len(value or "") for value in common.values()) > MAX_JSON_BYTES:
+        raise EigenhouseError(
+            f"{path} would repeat over {MAX_JSON_BYTES >> 20} MB of shared values across its rows. "
+            "Save the rows in a file of their own."
+        )
     places = pa.chunked_array([pa.arange(1, len(rows) + 1)])
+    columns = ((name, [row.get(name, common.get(name)) for row in rows]) for name in names)
     return [
-        Cells(path, name, pa.chunked_array([[row.get(name) for row in rows]], pa.string()), places, "record")
-        for name in names
+        Cells(path, name, pa.chunked_array([cells], pa.string()), places, "record") for name, cells in columns
     ]
 
 
@@ -81,34 +86,36 @@ def _too_deep(path: Path) -> EigenhouseError:
     return EigenhouseError(f"{path} is nested over {MAX_NESTING} levels deep. Export it as flat rows.")
 
 
-def _records(document: Any) -> list[Any]:
-    """Find the rows in one document."""
+def _split(document: Any) -> tuple[Record, list[Any]]:
+    """Find the rows in one document, and the values beside them that hold for every row."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return {}, document if isinstance(document, list) else [document]
     if _is_rows(document.get("log_history")) or document.get("log_history") == []:
-        return _by_step(document["log_history"])
-    header, body = document.get("columns"), document.get("data")
-    if _is_table(header, body):  # pandas' `split`, and W&B tables
-        return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        return {}, _by_step(document["log_history"])
+    if _is_table(document.get("columns"), document.get("data")):  # pandas' `split`, and W&B tables
+        return {}, [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     lists = {name: value for name, value in document.items() if isinstance(value, list)}
     rest = {name: value for name, value in document.items() if name not in lists}
     if len(histories := [name for name in lists if _is_rows(lists[name])]) == 1:
-        shared = {name: value for name, value in document.items() if name != histories[0]}
-        return [shared | row for row in lists[histories[0]]]
+        return {name: value for name, value in document.items() if name != histories[0]}, lists[histories[0]]
     if len({len(column) for column in lists.values()}) == 1 and (not rest or names_a_key(list(lists))):
-        return [rest | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+        return rest, [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if _is_rows(list(document.values())):
-        return _from_mapping(document)
+        return {}, _from_mapping(document)
     if histories and len(histories) == len(document):
-        return [{"model": name} | row for name in histories for row in lists[name]]
-    return [document]
+        return {}, [{"model": name} | row for name in histories for row in lists[name]]
+    return {}, [document]
 
 
 def _from_mapping(document: dict[str, Record]) -> list[Record]:
     """Read an object of objects: pandas' `columns` or `index`, or one entry a model."""
     inner = list(dict.fromkeys(name for entry in document.values() for name in entry))
     if all(name.isdecimal() for name in inner):
-        return [{name: column.get(index) for name, column in document.items()} for index in inner]
+        rows: dict[str, Record] = {index: {} for index in inner}
+        for name, column in document.items():
+            for index, value in column.items():
+                rows[index][name] = value
+        return list(rows.values())
     outer = "index" if names_a_key(inner) and "0" in document else "model"
     if all(name.isdecimal() for name in document) and not names_a_key(inner):
         outer = "step"

@@ -64,7 +64,10 @@ def _unpack(file: pq.ParquetFile, path: Path) -> pa.Table:
     batches, n_bytes = [], 0
     for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
         batches.append(batch)
-        if (n_bytes := n_bytes + batch.nbytes) > MAX_FILE_BYTES:
+        n_bytes += sum(
+            (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c).nbytes for c in batch.columns
+        )
+        if n_bytes > MAX_FILE_BYTES:
             raise EigenhouseError(f"{path} unpacks to over {MAX_FILE_BYTES >> 20} MB. Keep fewer rows.")
     return pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
 

@@ -6,6 +6,7 @@ import itertools
 import re
 import statistics
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,25 +50,41 @@ class _Layout(NamedTuple):
     separator: str
     header: _Row
     above: list[_Row]
+    uniform: bool  # every row that was looked at has the header's cells
 
 
 def read_delimited(content: bytes, path: Path, is_header: HeaderTest, *, pad: bool) -> Sheet:
     """Read a table. `is_header` knows its header by the plain names; `pad` allows rows that end early."""
     text = as_utf8(content, path)
+    with _long_cells():
+        _, separator, header, above, _ = _best_layout(text, path, is_header)
+        if above:
+            log.warning(
+                "%s: the header is on line %d, so what is above it was left out.", path.name, header.line
+            )
+        check_size(path, 1, len(header.cells))
+        rows = (row for row in _rows(text, path, separator, strict=True) if row.line > header.line)
+        columns = _collect(_fitted(rows, header, path, pad=pad), header, path)
+    return Sheet(_without_total([cells for cells in columns if not _is_scaffolding(cells)]), separator)
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(MAX_LINE_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _best_layout(text: bytes, path: Path, is_header: HeaderTest) -> _Layout:
     layouts = [layout for mark in _SEPARATORS if (layout := _layout(text, path, mark, is_header))]
     if not layouts:
         raise EigenhouseError(f"{path} has no table in it. Export it again.")
     best = max(layouts, key=lambda layout: layout.fit)
     # Spaces are so often part of a value that they only part columns when nothing else does.
-    if best.fit == (False, 0) and (spaced := _layout(text, path, " ", is_header)) and all(spaced.fit):
-        best = spaced
-    _, separator, header, above = best
-    if above:
-        log.warning("%s: the header is on line %d, so what is above it was left out.", path.name, header.line)
-    check_size(path, 1, len(header.cells))
-    rows = (row for row in _rows(text, path, separator, strict=True) if row.line > header.line)
-    columns = _collect(_fitted(rows, header, path, pad=pad), header, path)
-    return Sheet(_without_total([cells for cells in columns if not _is_scaffolding(cells)]), separator)
+    spaced = _layout(text, path, " ", is_header) if best.fit == (False, 0) else None
+    return spaced if spaced and spaced.fit[0] and spaced.uniform and not spaced.above else best
 
 
 def _lines(text: bytes, path: Path) -> Iterator[str]:
@@ -121,7 +138,7 @@ def _layout(text: bytes, path: Path, separator: str, is_header: HeaderTest) -> _
     if _has_row_names(header, rows[at + 1 :]):
         header = _Row(header.line, ["", *header.cells])
     agreeing = sum(len(row.cells) == len(header.cells) > 1 for row in rows)
-    return _Layout((recognised, agreeing), separator, header, rows[:at])
+    return _Layout((recognised, agreeing), separator, header, rows[:at], agreeing == len(rows))
 
 
 def _has_row_names(header: _Row, rows: list[_Row]) -> bool:

@@ -6,6 +6,7 @@ import io
 import json
 from contextlib import suppress
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,6 +18,8 @@ from tests.support.captures import with_damaged_footer
 from tests.support.metadata import parquet, read
 
 PARQUET = parquet({"model": ["a", "b"], "position": [1, 2], "x": [[0.5], None], "s": [{"t": True}] * 2})
+REPEATS = pa.array(["a" * 100] * 100)
+SHARED = json.dumps({"note": "a" * 100, "log": [{"step": 1}] * 20}).encode()
 BAD = [
     ("f.csv", "model;x\na;1.234", "Pass --decimal point or --decimal comma"),
     ("f.csv", 'model,x\na,"1,234"', "Pass --decimal point or --decimal comma"),
@@ -24,7 +27,7 @@ BAD = [
     ("f.csv", "model,x\na,1\nb,1,5\nc,2", "line 3, has 3 cells and the header has 2"),
     ("f.csv", "1,2.5\n2,2.0", "no row of column names"),
     ("f.csv", "model,x\nжизнь,1".encode("cp1251"), "line 2, is not utf-8"),
-    ("f.csv", "model,x\na," + "1" * 200_000, "line 2: field larger than"),
+    ("f.csv", 'model,x\na,"' + ("1" * 99 + "\n") * 50_000, "line 2: field larger than"),
     ("f.csv", "model," * 2**20, "a line of over 4 MB"),
     ("f.csv", "model," * 20_001 + "\na", "the limits are 20,000 columns"),
     ("f.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
@@ -51,11 +54,13 @@ def test_a_bad_file_is_named_and_stores_nothing(tmp_path, refused, name, content
     ("module", "limit", "name", "content", "message"),
     [
         (text, "MAX_FILE_BYTES", "f.csv.gz", gzip.compress(b"model\n" * 1000), "holds over"),
-        (formats, "MAX_FILE_BYTES", "f.parquet", parquet({"model": ["a" * 100] * 100}), "unpacks to over"),
+        (formats, "MAX_FILE_BYTES", "f.parquet", parquet({"model": REPEATS}), "unpacks to over"),
         (documents, "MAX_JSON_BYTES", "f.jsonl", b'{"step": 1}\n' * 100, "Save it as Parquet"),
+        (formats, "MAX_FILE_BYTES", "f.parquet", parquet({"model": REPEATS.dictionary_encode()}), "unpacks"),
+        (documents, "MAX_JSON_BYTES", "f.json", SHARED, "would repeat over"),
         (cells, "MAX_CELLS", "f.csv", b"model,x\n" + b"a,1\n" * 501, "501 rows of 2 columns"),
     ],
-    ids=["gzip", "Parquet", "JSON", "cells"],
+    ids=["gzip", "Parquet", "JSON", "categories", "shared values", "cells"],
 )
 def test_limits_count_what_a_file_unpacks_to(
     tmp_path, monkeypatch, refused, module, limit, name, content, message

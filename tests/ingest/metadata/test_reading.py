@@ -138,6 +138,14 @@ def test_a_global_step_wins_over_a_tracker_s_own_count():
     ]
 
 
+@pytest.mark.parametrize("rows", [{"step": [1, 2]}, {"history": [{"step": 1}, {"step": 2}]}])
+def test_values_beside_the_rows_hold_for_each(rows):
+    assert read(json.dumps({"model": "a", **rows}), "f.json").to_pydict() == {
+        "model": ["a", "a"],
+        "step": [1, 2],
+    }
+
+
 def test_nested_values_get_dotted_names():
     row = {"model": "a", "adam": {"lr": 0.5, "betas": [0.9, 0.95]}}
     expected = [{"model": "a", "adam.lr": 0.5, "adam.betas": "[0.9, 0.95]"}]
@@ -161,3 +169,11 @@ def test_columns_that_sql_would_confuse_are_all_kept():
 def test_western_text_is_read_with_a_warning(caplog):
     assert read("model,x\ncafé,1".encode("cp1252"))["model"].to_pylist() == ["café"]
     assert "Windows-1252" in caplog.text
+
+
+def test_a_long_cell_is_kept_whole():
+    assert read("model,config\na," + "x" * 200_000)["config"].to_pylist() == ["x" * 200_000]
+
+
+def test_spaces_in_a_lone_column_do_not_split_it():
+    assert read("best model\nrun a\nthe other run").to_pydict() == {"best model": ["run a", "the other run"]}
