@@ -3,15 +3,20 @@
 import logging
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NamedTuple
 
+import duckdb
 from altair.utils.schemapi import debug_mode
 
+from eigenhouse.reports._chart_script import CHART_SCRIPT, chart_script
 from eigenhouse.reports._figures import write_figures
-from eigenhouse.reports._folder import drafting
+from eigenhouse.reports._folder import Draft, drafting
 from eigenhouse.reports._inventory import read_models
 from eigenhouse.reports._pages import plan_pages
+from eigenhouse.reports._parts import Page
 from eigenhouse.reports._provenance import read_warnings
 from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._site import Site
@@ -21,6 +26,16 @@ from eigenhouse.warehouse._snapshot import take_snapshot
 from eigenhouse.warehouse._store import Location, Store
 
 _log = logging.getLogger("eigenhouse")
+_PAGES_AT_ONCE = 2  # one waits for DuckDB while the other runs Python; more would only add memory
+
+
+class _Request(NamedTuple):
+    title: str
+    models: list[str]
+    probes: list[str]
+    own_files: dict[str, str]
+    folder: Path
+    figures: Path | None
 
 
 def build_report(
@@ -42,32 +57,59 @@ def build_report(
     folder = _outside(store, out)
     settings = read_project_settings(store)
     own_files = settings.pages if pages is None else read_folder(Path(pages).expanduser(), ".sql", ".j2")
+    title = settings.title or "Eigenhouse"
+    request = _Request(
+        title,
+        _names(model),
+        _names(probe),
+        own_files,
+        folder,
+        None if figures is None else _outside(store, figures),
+    )
+    snapshot = take_snapshot(store)
+    try:
+        _build(Reader(store, snapshot), request)
+    except duckdb.Error:
+        # An altered file of the right size shows only when it is read. Find it, and go on without it.
+        verified = take_snapshot(store, verify=True)
+        if len(verified.damage) == len(snapshot.damage):
+            raise
+        _build(Reader(store, verified), request)
+    return folder / "index.html"
+
+
+def _build(whole: Reader, request: _Request) -> None:
+    with closing(whole):  # each page opens a reader of its own
+        models = read_models(whole, request.models, request.probes)
+        whole.catalog.warn()
+        warnings = read_warnings(whole, models)
     with ExitStack() as stack:
-        reader = stack.enter_context(closing(Reader(store, take_snapshot(store))))
-        models = read_models(reader, _names(model), _names(probe))
-        reader.catalog.warn()
-        warnings = read_warnings(reader, models)
-        reader.close()  # each page opens a reader of its own
         # Altair would check each part of each chart as it is made. The tests check whole charts instead.
         stack.enter_context(debug_mode(False))
-        planned = plan_pages(reader, models, warnings, own_files)
-        draft = stack.enter_context(drafting(folder, "report", remove_stale=True))
+        planned = plan_pages(whole, models, warnings, request.own_files)
+        draft = stack.enter_context(drafting(request.folder, "report", remove_stale=True))
         # A paper may include a figure of an earlier, wider report, so none is removed.
-        figure_draft = None
-        if figures is not None:
-            figure_draft = stack.enter_context(
-                drafting(_outside(store, figures), "figures", remove_stale=False)
-            )
-        site = Site(draft, settings.title or "Eigenhouse", warnings.result, models, planned)
-        for page in planned:
-            with closing(page.reader):
-                content = page.content(page.reader)
-                for chart in site.write(page, content):
-                    if figure_draft:
-                        write_figures(figure_draft, page, chart, content.controls)
+        figures = request.figures and stack.enter_context(
+            drafting(request.figures, "figures", remove_stale=False)
+        )
+        site = Site(draft, request.title, warnings.result, models, planned)
+        pool = ThreadPoolExecutor(_PAGES_AT_ONCE)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        script = pool.submit(chart_script) if planned[1:] else None
+        for written in [pool.submit(_write, site, page, figures) for page in planned]:
+            written.result()
+        if script:
+            draft.write(CHART_SCRIPT, script.result())
     if not models:
-        _log.warning("The warehouse %s has no results yet. The report says what to run.", store.path)
-    return folder / "index.html"
+        _log.warning("The warehouse %s has no results yet. The report says what to run.", whole.store.path)
+
+
+def _write(site: Site, page: Page, figures: Draft | None) -> None:
+    with closing(page.reader):
+        content = page.content(page.reader)
+        for chart in site.write(page, content):
+            if figures:
+                write_figures(figures, page, chart, content.controls)
 
 
 def _names(given: str | Iterable[str] | None) -> list[str]:

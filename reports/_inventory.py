@@ -13,7 +13,8 @@ from eigenhouse.warehouse._tables.weights import MATRICES
 _RESULTS = """
 select model, checkpoint, phase, step, note, probe, tables
 from checkpoints inner join jobs using (model, checkpoint)
-order by family nulls last, natural_order(lower(model)), model, ordinal, natural_order(probe)
+order by coalesce(starts_with(note, 'Toy'), false), family nulls last,
+    natural_order(lower(model)), model, ordinal, natural_order(probe)
 """
 
 

@@ -17,7 +17,10 @@ class Navigation(NamedTuple):
 def navigation(pages: Sequence[Page], current: Page) -> Navigation:
     def nearest(groups: dict[str | None, list[Page]]) -> list[Page]:
         return [
-            max(group, key=lambda page: (page.model == current.model, page.probe == current.probe))
+            max(
+                group,
+                key=lambda page: (page.model == current.model, page.probe == current.probe, page.weight),
+            )
             for group in groups.values()
         ]
 

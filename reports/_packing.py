@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from eigenhouse.warehouse._spreadsheet import inert
 
 Packed = dict[str, Any]
+# Of Arrow's memory. Few enough files to copy, and little to load for one choice.
+_BLOCK_BYTES = 2**20
 
 
 def script_json(value: Any) -> str:
@@ -20,15 +22,22 @@ def script_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def parts(table: pa.Table, split: Sequence[str]) -> Iterator[tuple[dict[str, Any], pa.Table]]:
-    """Yield each run of equal values in the `split` columns, with those values."""
-    starts = np.zeros(table.num_rows, dtype=bool)
-    starts[:1] = True
+def blocks(table: pa.Table, split: Sequence[str]) -> Iterator[tuple[list[dict[str, Any]], pa.Table]]:
+    """Yield the rows in blocks, each with its values of the `split` columns. Equal values stay together."""
+    is_start = np.zeros(table.num_rows, dtype=bool)
+    is_start[:1] = True
     for name in split:
         codes = pc.dictionary_encode(table[name].combine_chunks(), null_encoding="encode").indices.to_numpy()
-        starts[1:] |= codes[1:] != codes[:-1]
-    for start, stop in itertools.pairwise([*np.flatnonzero(starts).tolist(), table.num_rows]):
-        yield {name: table[name][start].as_py() for name in split}, table.slice(start, stop - start)
+        is_start[1:] |= codes[1:] != codes[:-1]
+    starts = np.flatnonzero(is_start)
+    keys = table.select(split).take(starts).to_pylist() if split else [{}]
+    edges = [*starts.tolist(), table.num_rows]
+    first, size = 0, 0
+    for place, (start, stop) in enumerate(itertools.pairwise(edges), 1):
+        size += table.slice(start, stop - start).nbytes
+        if size >= _BLOCK_BYTES or stop == table.num_rows:
+            yield keys[first:place], table.slice(edges[first], stop - edges[first])
+            first, size = place, 0
 
 
 def pack(table: pa.Table) -> Packed:
@@ -58,7 +67,16 @@ def _pack_column(column: pa.Array) -> Packed:
         levels = encoded.dictionary.to_pylist()
         unsafe = {index: safe for index, text in enumerate(levels) if text and (safe := inert(text)) != text}
         return {"values": encoded.indices.to_numpy().tolist(), "levels": levels, "inert": unsafe}
-    return {"values": values.to_pylist()}
+    if pa.types.is_list(column.type):
+        # Ranks follow from a spectrum's length, so there are few different lists.
+        lengths = pc.list_value_length(values).fill_null(-1).to_numpy()
+        _, firsts, codes = np.unique(lengths, return_index=True, return_inverse=True)
+        if values.take(firsts[codes]).equals(values):
+            return {"values": codes.tolist(), "levels": values.take(firsts).to_pylist()}
+        return {"values": values.to_pylist()}
+    return {
+        "values": values.to_pylist() if values.null_count else values.to_numpy(zero_copy_only=False).tolist()
+    }
 
 
 def _base64(numbers: pa.Array, dtype: str) -> str:

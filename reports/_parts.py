@@ -99,6 +99,7 @@ class Page:
     content: Callable[[Reader], Content]
     model: str | None = None
     probe: str | None = None
+    weight: int = 0  # a tab opens its heaviest page, other things being equal
     is_own: bool = False  # written by the user
 
     @property

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import vl_convert
 from markupsafe import Markup
 
+from eigenhouse.reports._chart_script import CHART_SCRIPT
 from eigenhouse.reports._folder import Draft
 from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._navigation import navigation
-from eigenhouse.reports._packing import pack, parts, script_json
+from eigenhouse.reports._packing import blocks, pack, script_json
 from eigenhouse.reports._parts import Chart, Content, Page, Panel
 from eigenhouse.reports._provenance import provenance
 from eigenhouse.reports._queries import SLOT, Query, literal
@@ -21,8 +21,6 @@ from eigenhouse.reports._templating import TEMPLATES
 
 _ASSETS = Path(__file__).parent / "_assets"
 _SCRIPTS = ("data.js", "controls.js", "downloads.js", "panels.js")
-# Small parts share a file up to this size: few files to copy, and little to load for one choice.
-_DATA_FILE_BYTES = 256 * 1024
 
 
 class Site:
@@ -43,7 +41,7 @@ class Site:
             "version": metadata.version("eigenhouse"),
             "stylesheet": draft.add("assets/report-", _asset("report.css"), ".css"),
             "script": draft.add("assets/report-", ours),
-            "chart_script": draft.add("assets/vega-", vl_convert.javascript_bundle()) if pages[1:] else None,
+            "chart_script": CHART_SCRIPT,
         }
 
     def write(self, page: Page, content: Content) -> list[Chart]:
@@ -89,26 +87,11 @@ class Site:
         }
 
     def _store(self, query: Query, table: pa.Table) -> Mapping[str, Any]:
-        index: list[dict[str, Any]] = []
-        waiting: list[str] = []
-        size = 0
-
-        def flush() -> None:
-            # A script, since a page that is opened from disk may not fetch JSON.
-            file = self._draft.add("data/", f"eigenhouseData([{','.join(waiting)}]);")
-            for place, entry in enumerate(index[-len(waiting) :]):
-                entry.update(file=file, place=place)
-            waiting.clear()
-
-        for key, rows in parts(table, query.split):
-            index.append({"key": key})
-            waiting.append(script_json(pack(rows)))
-            size += len(waiting[-1])
-            if size >= _DATA_FILE_BYTES:
-                flush()
-                size = 0
-        if waiting:
-            flush()
+        # Scripts, since a page that is opened from disk may not fetch JSON.
+        index = [
+            {"keys": keys, "file": self._draft.add("data/", f"eigenhouseData({script_json(pack(rows))});")}
+            for keys, rows in blocks(table, query.split)
+        ]
         return {
             "name": query.name,
             "when": query.when,

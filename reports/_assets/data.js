@@ -4,8 +4,8 @@
 const MOST_FILES_KEPT = 64;
 const dataFiles = new Map();
 
-window.eigenhouseData = (parts) => {
-  document.currentScript.parts = parts;
+window.eigenhouseData = (part) => {
+  document.currentScript.packed = part;
 };
 
 function loadFile(file) {
@@ -14,7 +14,7 @@ function loadFile(file) {
     script.src = file;
     script.onload = () => {
       script.remove();
-      resolve(script.parts);
+      resolve(script.packed);
     };
     script.onerror = () => reject(new Error(`${file} is missing. Copy the report's whole folder.`));
     document.head.append(script);
@@ -71,8 +71,8 @@ function* rowsOf(part, query, state) {
 
 /** Returns the rows that the query's SQL gives for these values of the controls, and the parts they are from. */
 async function fetchRows(query, state) {
-  const wanted = query.parts.filter(({ key }) =>
-    query.matches.every((match) => !(match.column in key) || accepts(match, key[match.column], state)));
-  const parts = await Promise.all(wanted.map(async ({ file, place }) => (await loadFile(file))[place]));
+  const wanted = query.parts.filter(({ keys }) => keys.some((key) =>
+    query.matches.every((match) => !(match.column in key) || accepts(match, key[match.column], state))));
+  const parts = await Promise.all(wanted.map(({ file }) => loadFile(file)));
   return { parts, rows: parts.flatMap((part) => [...rowsOf(part, query, state)]) };
 }

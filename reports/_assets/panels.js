@@ -16,6 +16,13 @@ function fitted(spec, available) {
   return copy;
 }
 
+/** Vega links to a legend's gradient by the page's whole address, which breaks in a folder such as "report (1)". */
+function shortenGradientLinks(stage) {
+  for (const mark of stage.querySelectorAll('[fill^="url("]')) {
+    mark.setAttribute("fill", `url(#${mark.getAttribute("fill").split("#").pop()}`);
+  }
+}
+
 class Panel {
   constructor(element) {
     Object.assign(this, page.panels[element.dataset.panel], { element });
@@ -64,6 +71,7 @@ class Panel {
     }
     if (variant) {
       await (layout === this.layout ? this.update(params) : this.embed(variant.spec, params));
+      shortenGradientLinks(this.stage);
       this.say(this.results.get(this.queries[0].name)?.rows.length ? "" : this.empty);
     }
     Object.assign(this, { layout, content });
@@ -71,12 +79,12 @@ class Panel {
 
   /** Vega marks the rows that it is given, so it gets copies. */
   datasets() {
-    return this.queries.map(({ name }) => [name, (this.results.get(name)?.rows ?? []).map((row) => ({ ...row }))]);
+    return new Map(Array.from(this.results, ([name, { rows }]) => [name, rows.map((row) => ({ ...row }))]));
   }
 
   async embed(template, params) {
     const spec = fitted(template, this.element.clientWidth);
-    const datasets = new Map(this.datasets());
+    const datasets = this.datasets();
     spec.datasets = { ...spec.datasets, ...Object.fromEntries(datasets) };
     for (const param of spec.params ?? []) if (param.name in params) param.value = params[param.name];
     const renderer = [...datasets.values()].flat().length > MOST_SVG_ROWS ? "canvas" : "svg";
@@ -93,7 +101,7 @@ class Panel {
   }
 
   async update(params) {
-    for (const [name, rows] of new Map(this.datasets())) this.view.data(name, rows);
+    for (const [name, rows] of this.datasets()) this.view.data(name, rows);
     for (const [name, value] of Object.entries(params)) this.view.signal(name, value);
     await this.view.resize().runAsync();
   }

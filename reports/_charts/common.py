@@ -79,6 +79,11 @@ def cursor() -> AnyChart:
     return values([{}]).transform_filter("!on_paper")
 
 
+def caption(expression: str) -> alt.Title:
+    """Return a title that follows the controls, so that a saved chart says what it shows."""
+    return alt.Title(alt.ExprRef(expression), frame="group", fontSize=12, offset=6)
+
+
 def tooltips(**titles: str) -> list[alt.Tooltip]:
     """Return a tooltip for each column. A title may end in `:FORMAT`, which marks a number."""
     return [
@@ -135,14 +140,19 @@ def zero_line(channel: str = "y") -> AnyChart:
     return values([{}]).mark_rule(color=FAINT).encode(**{channel: alt.datum(0)})
 
 
-def finish(
-    chart: AnyChart, *follows: str, min_width: int = 260, max_width: int | None = None, **params: Any
-) -> Spec:
-    """Return a chart's specification, with a parameter for each control that it `follows`.
+def finish(chart: AnyChart, *follows: str, **options: Any) -> Spec:
+    """Return a chart's specification, as `sized` does. Validation is left to the tests: it is slow."""
+    return sized(chart.to_dict(validate=False), *follows, **options)
 
-    The browser fits it to the page, within the given widths. Validation is left to the tests: it is slow.
+
+def sized(
+    spec: Spec, *follows: str, min_width: int = 260, max_width: int | None = None, **params: Any
+) -> Spec:
+    """Return a specification with `params`, and a parameter for each control that it `follows`.
+
+    The browser fits it to the page, within the given widths.
     """
-    spec: Spec = chart.to_dict(validate=False)
+    spec = dict(spec)
     given = dict.fromkeys(follows) | params | {"on_paper": False}
     declared = [{"name": name, "value": value} for name, value in given.items()]
     spec["params"] = [*declared, *spec.get("params", [])]

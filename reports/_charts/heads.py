@@ -8,12 +8,14 @@ from eigenhouse.reports._charts.common import (
     AnyChart,
     Measure,
     by_side,
+    caption,
     colour_by,
     cursor,
     finish,
     head_type_colour,
     rows,
     side_colour,
+    sized,
     tooltips,
     values,
     zero_line,
@@ -38,7 +40,7 @@ def portrait_layers(colour: alt.Color, *, size: int, brief: bool = False) -> Any
         .mark_circle(size=size, opacity=0.45 if brief else 0.85)
         .encode(
             x=x.axis(values=[0, 0.3, 0.7, 1], grid=True, format="~g"),
-            y=y.axis(values=[-1, -0.7, -0.3, 0, 0.3, 0.7, 1], format="~g"),
+            y=y.axis(values=[-1, -0.7, -0.3, 0, 0.3, 0.7, 1], tickCount=7, format="~g"),
             color=colour,
             tooltip=tooltips(layer="Layer", head="Head", r_q="r_q:.3f", r_k="r_k:.3f", head_type="Type"),
         )
@@ -50,29 +52,32 @@ def portrait() -> Spec:
     marks = portrait_layers(head_type_colour(), size=50).mark_circle(
         size=50, opacity=0.9, stroke=INK, strokeWidth=0.4
     )
-    return finish(marks.properties(data=alt.NamedData("rows"), height=380), max_width=700)
+    return finish(marks.properties(data=alt.NamedData("rows"), height=280), max_width=700)
 
 
-@functools.lru_cache(maxsize=32)
 def head_map(n_layers: int, n_heads: int, measure: Measure | None) -> Spec:
     """Return a cell for each head, coloured by `measure` or else by type, with the chosen one outlined."""
+    return sized(
+        _any_head_map(measure) | {"height": n_heads * max(12, min(28, 280 // n_heads))},
+        "layer",
+        "head",
+        min_width=max(260, 50 + 10 * n_layers),
+        max_width=max(420, 50 + 70 * n_layers),
+        layers=list(range(n_layers)),
+        heads=list(range(n_heads)),
+    )
+
+
+@functools.cache
+def _any_head_map(measure: Measure | None) -> Spec:
+    axis = alt.Axis(labelOverlap=True)
     place = {
-        "x": alt.X(
-            "layer:O",
-            title="Layer",
-            scale=alt.Scale(domain=list(range(n_layers))),
-            axis=alt.Axis(labelOverlap=True),
-        ),
-        "y": alt.Y(
-            "head:O",
-            title="Head",
-            scale=alt.Scale(domain=list(range(n_heads))),
-            axis=alt.Axis(labelOverlap=True),
-        ),
+        "x": alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": "layers"}), axis=axis),
+        "y": alt.Y("head:O", title="Head", scale=alt.Scale(domain={"expr": "heads"}), axis=axis),
     }
     column = "head_type" if measure is None else measure.column
     shown = {"head_type": "Type"} if measure is None else {column: f"{measure.title}:.3f"}
-    grid = values([{}]).transform_calculate(layer=f"sequence({n_layers})", head=f"sequence({n_heads})")
+    grid = values([{}]).transform_calculate(layer="layers", head="heads")
     cells = rows().transform_filter(f"isValid(datum.{column})").mark_rect(stroke="white", cursor="pointer")
     chosen = cursor().transform_calculate(layer="layer", head="head")
     chart = alt.layer(
@@ -82,15 +87,17 @@ def head_map(n_layers: int, n_heads: int, measure: Measure | None) -> Spec:
             tooltip=tooltips(layer="Layer", head="Head", **shown),
         ).properties(name="cells"),
         rows("sampled").mark_circle(
-            size=22, color="white", stroke=INK, strokeWidth=0.8, opacity=1, cursor="pointer"
+            size=30, color="white", stroke=INK, strokeWidth=0.8, opacity=1, cursor="pointer"
         ),
         chosen.mark_rect(filled=False, stroke="white", strokeWidth=5),
         chosen.mark_rect(filled=False, stroke=INK, strokeWidth=2.5),
     )
-    chart = chart.encode(**place).properties(height=n_heads * max(12, min(28, 280 // n_heads)))
-    return finish(
-        chart, "layer", "head", min_width=max(260, 50 + 10 * n_layers), max_width=max(420, 50 + 70 * n_layers)
-    )
+    spec: Spec = chart.encode(**place).to_dict(validate=False)
+    return spec
+
+
+def _of_chosen_head(chart: AnyChart) -> Spec:
+    return finish(chart.properties(title=caption("'Layer ' + layer + ', head ' + head")), "layer", "head")
 
 
 def _by_component(chart: AnyChart, **tips: str) -> AnyChart:
@@ -116,7 +123,7 @@ def _with_error_bars(chart: AnyChart) -> Spec:
         dots.transform_filter("!datum.barely_identified").mark_circle(size=42, opacity=1),
         dots.transform_filter("datum.barely_identified").mark_point(size=42, strokeWidth=1.2, opacity=1),
     )
-    return finish(layers.properties(height=_HEIGHT))
+    return _of_chosen_head(layers.properties(height=_HEIGHT))
 
 
 @functools.cache
@@ -147,7 +154,7 @@ def control() -> Spec:
         chart.mark_point(shape="stroke", size=140, strokeWidth=2, opacity=1).encode(y="control:Q"),
         chart.mark_circle(size=42, opacity=1).encode(y=_CORRELATION),
     )
-    return finish(layers.properties(height=_HEIGHT))
+    return _of_chosen_head(layers.properties(height=_HEIGHT))
 
 
 @functools.cache
@@ -168,7 +175,7 @@ def spectra() -> Spec:
             participation_ratio="Participation ratio:.2f",
         ),
     )
-    return finish(
+    return _of_chosen_head(
         alt.layer(chart.mark_line(), chart.mark_circle(size=80, opacity=0)).properties(height=_HEIGHT)
     )
 
@@ -190,4 +197,4 @@ def projections(across: int, up: int) -> Spec:
             side="Side", position="Position", **{f"pc{pc}": f"PC{pc}:.3f" for pc in (across, up)}
         ),
     )
-    return finish(chart.properties(height=320, view=alt.ViewBackground(stroke=RULE)))
+    return _of_chosen_head(chart.properties(height=320, view=alt.ViewBackground(stroke=RULE)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import altair as alt
 
-from eigenhouse.reports._charts.common import AnyChart, cursor, finish, rows, values
+from eigenhouse.reports._charts.common import CONFIG, AnyChart, cursor, finish, rows, values
 from eigenhouse.reports._charts.palette import INK, MUTED
 from eigenhouse.reports._inventory import Checkpoint
 from eigenhouse.reports._parts import Spec
@@ -116,4 +116,7 @@ class Timeline:
 
     def finish(self, chart: AnyChart, *follows: str) -> Spec:
         names = [checkpoint.name for checkpoint in self.checkpoints]
-        return finish(chart, *follows, checkpoints=names, places=self._places, labels=self._labels)
+        spec = finish(chart, *follows, checkpoints=names, places=self._places, labels=self._labels)
+        if len({checkpoint.phase for checkpoint in self.checkpoints}) > 1:  # room for their names
+            spec["config"] = CONFIG | {"legend": CONFIG["legend"] | {"offset": 26}}
+        return spec

@@ -109,4 +109,4 @@ def depth_heatmap(timeline: Timeline, measure: Measure) -> Spec:
             n_heads="Heads",
         ),
     )
-    return timeline.finish(alt.layer(cells, *timeline.phases()).properties(height=_HEIGHT - 20))
+    return timeline.finish(alt.layer(cells, *timeline.phases()).properties(height=_HEIGHT + 30))

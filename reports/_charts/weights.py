@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from eigenhouse.reports._charts.common import AnyChart, colour_by, cursor, finish, legend, rows, tooltips
+from eigenhouse.reports._charts.common import (
+    AnyChart,
+    caption,
+    colour_by,
+    cursor,
+    finish,
+    legend,
+    rows,
+    tooltips,
+)
 from eigenhouse.reports._charts.palette import INK, MUTED, SERIES, is_common, matrix_colours
 from eigenhouse.reports._charts.timeline import Timeline
 from eigenhouse.reports._charts.training import dotted_line
@@ -14,8 +23,14 @@ from eigenhouse.reports._parts import Spec
 
 HEIGHT = 250
 _STRIP_HEIGHT = 90
+_AXIS_ROOM = 36  # so that the titles of stacked axes line up
 _MOST_LEGEND_ENTRIES = 24
 _TICKED = {"expr": "matrices"}  # a legend lists only these
+_CHOSEN = (
+    "group == 'embedding' ? 'Embeddings' : 'Layer ' + layer"
+    " + (head !== 'mean' ? ', head ' + head : group == 'mlp' || group == 'other' ? '' : ', mean over heads')"
+)
+_SHORT_LABEL = "datum.label && format(datum.value, datum.value && abs(datum.value) < 0.001 ? '~e' : ',~g')"
 
 
 class Strip(NamedTuple):
@@ -36,7 +51,7 @@ def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyCha
     }
     room = min(7 * max(map(len, matrices)), 160) + 34
     return chart.encode(
-        y=alt.Y("participation_ratio:Q", title="Participation ratio"),
+        y=alt.Y("participation_ratio:Q", title="Participation ratio", axis=alt.Axis(minExtent=_AXIS_ROOM)),
         color=colour_by("matrix", matrix_colours(matrices), legend(room, **key)),
     )
 
@@ -47,8 +62,11 @@ def _dash(matrices: Sequence[str]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=8)
-def trajectory(timeline: Timeline, matrices: tuple[str, ...], strips: tuple[Strip, ...] = ()) -> Spec:
+def trajectory(
+    timeline: Timeline, matrices: tuple[str, ...], strips: tuple[Strip, ...] = (), *, of_layer: bool = False
+) -> Spec:
     """Return the participation ratio over training, above any metadata on the same axis."""
+    follows = ("checkpoint", "matrices", "group", "layer", "head")
     chart = matrix_lines(timeline.rows(), matrices, values=_TICKED).encode(
         x=timeline.x(labelled=not strips),
         tooltip=tooltips(
@@ -60,16 +78,18 @@ def trajectory(timeline: Timeline, matrices: tuple[str, ...], strips: tuple[Stri
     current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
     layers = [*timeline.phases(), line.mark_line(**_dash(matrices)), dots, timeline.marker(), current]
     top = alt.layer(*layers).properties(height=HEIGHT)
+    if of_layer:
+        top = top.properties(title=caption(_CHOSEN))
     if not strips:
-        return timeline.finish(top, "checkpoint", "matrices")
+        return timeline.finish(top, *follows)
     below = [_strip(timeline, strip, last=strip is strips[-1]) for strip in strips]
     stacked = alt.vconcat(top, *below, spacing=10).resolve_scale(x="shared", color="independent")
-    return timeline.finish(stacked, "checkpoint", "matrices")
+    return timeline.finish(stacked, *follows)
 
 
 def _strip(timeline: Timeline, strip: Strip, *, last: bool) -> AnyChart:
-    scale = alt.Scale(type="log") if strip.log else alt.Scale(zero=False)
-    axis = alt.Axis(tickCount=3, format="~g", titleLimit=_STRIP_HEIGHT + 30)
+    scale = alt.Scale(type="log", nice=False) if strip.log else alt.Scale(zero=False)
+    axis = alt.Axis(tickCount=3, labelExpr=_SHORT_LABEL, minExtent=_AXIS_ROOM)
     colours = alt.Scale(range=[INK, "#9aa3ae", *SERIES])
     chart = timeline.rows(strip.dataset).encode(
         x=timeline.x(labelled=last),
@@ -92,12 +112,12 @@ def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
     """Return the participation ratio of each layer, with the chosen layer marked."""
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
     x = alt.X("layer:Q", title="Layer", scale=scale, axis=alt.Axis(tickMinStep=1, format="d", tickCount=8))
-    chart = matrix_lines(rows(), matrices, values=_TICKED).encode(
+    chart = matrix_lines(rows(), matrices).encode(
         x=x, tooltip=tooltips(matrix="Matrix", layer="Layer", participation_ratio="Participation ratio:.2f")
     )
     marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
     layers = alt.layer(chart.mark_line(**_dash(matrices)), chart.mark_circle(size=24, opacity=1), marker)
-    return finish(layers.properties(height=HEIGHT), "layer", "matrices")
+    return finish(layers.properties(height=HEIGHT), "layer")
 
 
 def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
@@ -116,7 +136,9 @@ def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
             axis=alt.Axis(tickMinStep=1, format=",d", tickCount=6),
         ),
         x2="end:Q",
-        y=alt.Y("singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(format="~g")),
+        y=alt.Y(
+            "singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(labelExpr=_SHORT_LABEL)
+        ),
         y2=alt.value("height"),
         tooltip=tooltips(rank="Rank", singular_value="Singular value:.5~g"),
     )

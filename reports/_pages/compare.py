@@ -101,7 +101,7 @@ def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
             by_depth(
                 MEAN_R_K,
                 "Keys, by depth",
-                "Blue keys move along PC0 with the queries as position grows, and red keys move against them.",
+                "Blue keys move along PC0 with the queries as position grows; red keys move against them.",
             ),
             Chart(
                 "component-roles",
@@ -177,7 +177,7 @@ def _control(reader: Reader, last: Last, where: Sequence[str]) -> Iterator[Secti
             Chart(
                 "forecast",
                 "Forecast by context length",
-                "What rotation alone would give at other lengths, computed from this probe alone.",
+                "What rotation alone would give at lengths that the model was not run on.",
                 variants("forecast", specs),
                 [by_length],
                 half=True,

@@ -23,10 +23,12 @@ _LOG = Control("scale", "Log scale", [Option("linear", "Linear"), Option("log", 
 
 
 def pages(whole: Reader, model: Model) -> Iterator[Page]:
-    if model.checkpoints("weight_spectra"):
+    if checkpoints := model.checkpoints("weight_spectra"):
         reader = whole.narrowed([model.name], lambda key: key.probe is None)
         stem = file_stem("dimensionality", model.name)
-        yield Page("Dimensionality", stem, reader, partial(_content, model), model.name)
+        yield Page(
+            "Dimensionality", stem, reader, partial(_content, model), model.name, weight=len(checkpoints)
+        )
 
 
 def _content(model: Model, reader: Reader) -> Content:
@@ -44,7 +46,6 @@ def _content(model: Model, reader: Reader) -> Content:
         panels.insert(int(len(checkpoints) > 1), _by_layer(matrices, where))
     if len(checkpoints) > 1:
         metadata = joined_metadata(reader, model)
-        controls += [spacing_control(checkpoints), metadata.control]
         panels.insert(0, _trajectory(checkpoints, matrices, metadata, where))
         if len(matrices.layers) > 1:
             panels.insert(2, _all_layers(checkpoints, matrices, where))
@@ -59,7 +60,8 @@ def _trajectory(
         strips[others] = (*metadata.strips, charts.Strip("other", "Value"))
     specs = [
         Variant(
-            charts.trajectory(timeline, matrices.names, shown), {"spacing": [spacing], "measure": measures}
+            charts.trajectory(timeline, matrices.names, shown, of_layer=bool(matrices.layers)),
+            {"spacing": [spacing], "measure": measures},
         )
         for spacing, timeline in timelines(checkpoints).items()
         for measures, shown in strips.items()
@@ -92,6 +94,7 @@ def _trajectory(
         specs,
         [of_means, *([of_one_head] if matrices.heads else []), *metadata.queries],
         half=True,
+        controls=[spacing_control(checkpoints), metadata.control],
         empty="Tick a matrix to draw it.",
     )
 
@@ -170,7 +173,7 @@ def _by_layer(matrices: Matrices, where: Sequence[str]) -> Chart:
         "by-layer",
         "Participation ratio by layer",
         "Each point is the mean over a layer’s heads or experts; click one to see its spectrum.",
-        always(charts.by_layer(matrices.names, 1 + matrices.layers[-1])),
+        always(charts.by_layer(matrices.in_layers, 1 + matrices.layers[-1])),
         [query],
         half=True,
         clicks=["layer", "matrix"],

@@ -15,7 +15,7 @@ from eigenhouse.reports._reader import Reader, Row
 
 _TOP = 20
 _BARELY_IDENTIFIED = "is_barely_identified(eigengap) as barely_identified"
-_PLANES = ((0, 1), (0, 2), (1, 2))
+_PLANES = ((0, 1), (1, 2))
 # Heads with sampled points first, then the most positional. Without a joint fit, a head has only its own.
 _HEADS = """
 with found as (
@@ -85,7 +85,7 @@ def _content(model: Model, checkpoint: str, probe: str, reader: Reader) -> Conte
         return Content(model.name, lead, [])
     if any(head["kv_head"] is None for head in heads):
         lead += " Which keys a query head attends with is not stored, so keys are those of the same number."
-    panels = [*_map(reader, heads, where), *_components(where), _spectra(at), _projections(where)]
+    panels = [*_map(reader, heads, where), *_components(where), _spectra(at), *_projections(where)]
     return Content(model.name, lead, [Section("", panels, _controls(heads)), Section("", [_top(where)])])
 
 
@@ -111,8 +111,10 @@ def _map(reader: Reader, heads: Sequence[Row], where: Sequence[str]) -> Iterator
     queries, specs, offered = [], {}, []
     for key, (source, measure, conditions, aggregate) in _COLOURINGS.items():
         column = "head_type" if measure is None else measure.column
+        # Colourings of one view select the same columns, and so share a result.
+        columns = "head_type, r_q, r_k, explained_variance" if source == "head_taxonomy" else column
         query = select(
-            f"layer, head, {f'{aggregate} as ' if aggregate else ''}{column}",
+            f"layer, head, {f'{aggregate} as ' if aggregate else ''}{columns}",
             source,
             [*where, *conditions],
             "layer, head",
@@ -168,14 +170,14 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
         empty="This head has no control: its layer does not rotate, or it was not measured.",
     )
     columns = (
-        "layer, if(kind = 'q', head, null) as query_head, if(kind = 'k', head, null) as kv_head, kind, pca_dim, "
-        f"explained_variance_ratio, correlation, correlation_se, eigengap, {_BARELY_IDENTIFIED}"
+        "layer, if(kind = 'q', head, null) as query_head, if(kind = 'k', head, null) as kv_head, kind, "
+        f"pca_dim, explained_variance_ratio, correlation, correlation_se, eigengap, {_BARELY_IDENTIFIED}"
     )
     matches = [*same("layer"), *OWN_HEAD_MATCHES]
     yield Chart(
         "separate",
         "Separate components",
-        "Queries and keys each have their own PCA, so only the size of a correlation matters.",
+        "Queries and keys each have their own PCA, so a correlation’s sign means nothing.",
         always(charts.own_components()),
         [of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=matches)],
         half=True,
@@ -196,29 +198,27 @@ def _spectra(at: Sequence[str]) -> Chart:
     return Chart("spectra", "Weight spectra", guide, always(charts.spectra()), [query], half=True)
 
 
-def _projections(where: Sequence[str]) -> Chart:
-    planes = {f"pc{across}-pc{up}": (across, up) for across, up in _PLANES}
+def _projections(where: Sequence[str]) -> Iterator[Chart]:
+    columns = "layer, head, kind, position, pc0, pc1, pc2"
     query = select(
-        "layer, head, kind, position, pc0, pc1, pc2",
+        columns,
         "qk_projections",
         where,
         "kind, point",
         matches=same("layer", "head"),
         split=["layer", "head"],
     )
-    return Chart(
-        "projections",
-        "Sampled queries and keys",
-        "Each point is a token on two joint components, and a smooth run of colour means "
-        "that they encode position.",
-        variants("plane", {key: charts.projections(*plane) for key, plane in planes.items()}),
-        [query],
-        half=True,
-        controls=[
-            choice("plane", "Axes", [Option(key, f"PC{a} and PC{b}") for key, (a, b) in planes.items()])
-        ],
-        empty="No points were sampled for this head. Choose one with a dot on the map.",
-    )
+    for across, up in _PLANES:
+        yield Chart(
+            f"pc{across}-pc{up}",
+            f"Sampled tokens on PC{across} and PC{up}",
+            "Each point is one token’s query or key, and a smooth run of colour means that these joint "
+            "components encode position.",
+            always(charts.projections(across, up)),
+            [query],
+            half=True,
+            empty="No points were sampled for this head. Choose one with a dot on the map.",
+        )
 
 
 def _top(where: Sequence[str]) -> Table:

@@ -50,6 +50,10 @@ class Matrices:
         return tuple(in_model_order(self.layers_of))
 
     @property
+    def in_layers(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if self.layers_of[name] != {None})
+
+    @property
     def layers(self) -> list[int]:
         return sorted({layer for layers in self.layers_of.values() for layer in layers if layer is not None})
 

@@ -17,6 +17,7 @@ from eigenhouse.warehouse._schema import Table
 _KEYS = ("model", "checkpoint", "phase", "step")
 _ALWAYS_DRAWN = {"accuracy": r"accuracy|(?<![a-z])acc(?![a-z])", "loss": r"loss"}
 _MOST_LINES = 4  # in one strip; the rest are offered one at a time
+_LOG_PAST = 100  # a loss that spans more than this factor gets a log scale
 NO_MEASURE = ""  # no column has an empty name
 
 
@@ -26,7 +27,8 @@ class Series(NamedTuple):
     name: str
     column: str
     source: str
-    is_positive: bool
+    least: float
+    most: float
 
 
 class Joined(NamedTuple):
@@ -45,7 +47,8 @@ def joined_metadata(reader: Reader, model: Model) -> Joined:
     for kind, pattern in _ALWAYS_DRAWN.items():
         if group := [s for s in rest if re.search(pattern, s.name.lower())][:_MOST_LINES]:
             rest = [series for series in rest if series not in group]
-            log = kind == "loss" and all(series.is_positive for series in group)
+            least, most = min(series.least for series in group), max(series.most for series in group)
+            log = kind == "loss" and 0 < _LOG_PAST * least < most
             strips.append(Strip(kind, "Loss (log)" if log else kind.title(), log))
             queries.append(_query(kind, group, model))
     if rest:
@@ -86,13 +89,13 @@ def _series(reader: Reader, model: Model) -> Iterator[Series]:
         columns = [f"{quote_name(table.name)}.{quote_name(name)}" for name in numeric]
         facts = ", ".join(
             f"count(distinct checkpoints.checkpoint) filter (isfinite({column})) > 1 as drawn_{place}, "
-            f"min({column}) > 0 as positive_{place}"
+            f"min({column}) as least_{place}, max({column}) filter (isfinite({column})) as most_{place}"
             for place, column in enumerate(columns)
         )
         (found,) = reader.rows(f"select {facts} from {source} where model = {literal(model.name)}")
         for place, (name, column) in enumerate(zip(numeric, columns, strict=True)):
             if found[f"drawn_{place}"]:
-                yield Series(name, column, source, found[f"positive_{place}"])
+                yield Series(name, column, source, found[f"least_{place}"], found[f"most_{place}"])
 
 
 def _join_keys(reader: Reader, model: Model, table: Table) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eigenhouse.reports._inventory import Model, probes_by_reach
 from eigenhouse.reports._parts import Content, Page, Section, Table
 from eigenhouse.reports._provenance import scope
-from eigenhouse.reports._queries import Query, among, select
+from eigenhouse.reports._queries import Query, among, literal, select
 from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._templating import count, decimal
 
@@ -60,13 +60,18 @@ def _content(models: Sequence[Model], warnings: Query, reader: Reader) -> Conten
         "Means are over heads, on the first joint component of queries and keys (PC0). `r_q` and `r_k` are "
         "correlations with token position, and dimensions used is the participation ratio over the most "
         "that the matrix allows.",
-        select(", ".join(_COLUMNS), "model_comparison", scope(models), "natural_order(lower(model)), probe"),
+        select(
+            ", ".join(_COLUMNS),
+            "model_comparison",
+            scope(models),
+            f"list_position([{literal(model.name for model in models)}], model), probe",
+        ),
         _COLUMNS,
     )
     findings = Table(
         "warnings",
-        "What should make you distrust a number",
-        "Each kind of finding is shown at the latest checkpoint that has it. The `warnings` view has all.",
+        "Warnings",
+        "Reasons to distrust a number, each kind at the latest checkpoint that has it.",
         warnings,
         {"model": "Model", "checkpoint": "Checkpoint", "message": "Finding", "n_checkpoints": "Checkpoints"},
     )
@@ -76,7 +81,7 @@ def _content(models: Sequence[Model], warnings: Query, reader: Reader) -> Conten
     return Content(
         "Overview",
         f"{', '.join(stored[:-1])} and {stored[-1]}.",
-        [Section("Headline figures", [comparison]), Section("Warnings", [findings])],
+        [Section("", [comparison]), Section("", [findings])],
         "overview.html.j2",
         {"headlines": [*_on_position(reader, models), *_on_dimensions(reader, models)]},
     )
@@ -104,8 +109,9 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
             "and rope_only_r_q not null and measured_r_q not null order by measured_r_q desc, model limit 1"
         ):
             text += (
-                f" In the rotary heads of {ranked[row['model']].label} it is {decimal(row['measured_r_q'])}, "
-                f"where rotation alone would give {decimal(row['rope_only_r_q'])}."
+                f" Rotation alone would give {decimal(row['rope_only_r_q'])} in "
+                f"{ranked[row['model']].label}, against {decimal(row['measured_r_q'])} measured "
+                "in the same heads."
             )
         yield Headline(text, "Models compared", probe=probe)
 
@@ -125,7 +131,7 @@ def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Headline
                 yield Headline(
                     f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio of "
                     f"{row['matrix']} {'fell' if row['became'] < row['was'] else 'rose'} from {was} "
-                    f"to {became} between {first} and {last}, "
+                    f"to {became} between its first and last checkpoints, "
                     "the largest relative change of any matrix.",
                     "Dimensionality",
                     model.name,

@@ -35,7 +35,8 @@ def pages(whole: Reader, models: Sequence[Model], files: Mapping[str, str]) -> l
     if not files or not models:
         return []
     probes = {None, *(probe for model in models for probe in model.probes)}
-    reader = whole.narrowed([model.name for model in models], lambda key: key.probe in probes)
+    narrowed = partial(whole.narrowed, [model.name for model in models], lambda key: key.probe in probes)
+    reader = narrowed()
     queries = {name.removesuffix(".sql"): text for name, text in files.items() if name.endswith(".sql")}
     templates = {name: text for name, text in files.items() if name.endswith(".j2")}
     # A warehouse carries its templates to whoever is sent it, so they get no access to Python.
@@ -55,7 +56,13 @@ def pages(whole: Reader, models: Sequence[Model], files: Mapping[str, str]) -> l
         else:
             content = Content(heading, "", [Section("", helpers.panels)], "own.html.j2", {"body": body})
             found.append(
-                Page(heading, file_stem("page", file or name), reader, lambda _: content, is_own=True)
+                Page(
+                    heading,
+                    file_stem("page", file.removesuffix(".j2") if file else name),
+                    narrowed(),
+                    lambda _: content,
+                    is_own=True,
+                )
             )
 
     with closing(reader):
@@ -90,7 +97,7 @@ class _Helpers:
             **{mark: partial(self.chart, mark) for mark in MARKS},
         }
         rows = self.query(self._name) if self._name in self._queries else []
-        with _blamed_on(file or f"{self._name}.sql"):
+        with _blamed_on(environment, file or f"{self._name}.sql"):
             template = (
                 environment.from_string(_JUST_A_TABLE) if file is None else environment.get_template(file)
             )
@@ -156,7 +163,7 @@ def _run(reader: Reader, file: str, sql: str) -> pa.Table:
 
 
 def _with_plain_types(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Cast what a chart has no form for: decimals to floating point, and dates, lists and the like to text."""
+    """Cast what a chart has no form for: decimals to floating point, and dates and the like to text."""
     relation = relation.project("*")  # which numbers any repeated names
     casts = []
     for name, kind in zip(map(quote_name, relation.columns), map(str, relation.types), strict=True):
@@ -166,10 +173,13 @@ def _with_plain_types(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelat
 
 
 @contextmanager
-def _blamed_on(file: str) -> Iterator[None]:
+def _blamed_on(environment: SandboxedEnvironment, file: str) -> Iterator[None]:
     """A template is a program, and can raise anything. Say where it did."""
     try:
-        yield
+        try:
+            yield
+        except Exception:
+            environment.handle_exception()  # which gives the traceback the template's own line numbers
     except TemplateSyntaxError as error:
         raise EigenhouseError(f"{error.name or file}, line {error.lineno}: {error.message}") from error
     except Exception as error:
