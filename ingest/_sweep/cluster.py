@@ -23,6 +23,7 @@ _POLL_SECONDS = 1.0
 _FETCH_SECONDS = 300.0
 _CORES_PER_LOCAL_WORKER = 4
 _MOST_LOCAL_WORKERS = 4  # each holds a whole model in memory
+_END_QUIETLY_AT_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_DFL)\n"
 _GIVE_ADDRESS = "Give the address that `dask scheduler` prints, such as tcp://node1:8786, or `local`."
 
 
@@ -64,6 +65,7 @@ def _local_cluster() -> Any:
             dashboard_address=None,
             # Without a dashboard, a scheduler still answers health checks, by default on port 8787.
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            preload=[_END_QUIETLY_AT_CTRL_C],
             silence_logs=logging.CRITICAL,
         )
 

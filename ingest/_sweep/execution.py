@@ -14,6 +14,7 @@ def carry_out(store: Store, batches: Sequence[Batch], scheduler: str | None) -> 
     """Do what the batches have left, and return the account of each."""
     ledgers = [Ledger(store, batch) for batch in batches]
     ledger_of = {work: ledger for ledger in ledgers for work in ledger.todo}
+    announced: set[Ledger] = set()
     if ledger_of:
         # Lazy, so that a batch that has stopped hands out no more work.
         works = (work for work, ledger in ledger_of.items() if ledger.stopped_by is None)
@@ -24,7 +25,8 @@ def carry_out(store: Store, batches: Sequence[Batch], scheduler: str | None) -> 
         ):
             for work, jobs in results:
                 ledger = ledger_of[work]
-                if work is ledger.todo[0]:
+                if ledger not in announced:
+                    announced.add(ledger)
                     _announce(ledger)
                 if ledger.stopped_by is None:
                     ledger.receive(work, jobs)

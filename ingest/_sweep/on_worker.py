@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import Job, library_versions
 
 MAX_SENT_PROBE_BYTES = 8 * 2**20
+_THREADS_VARIABLE = "OMP_NUM_THREADS"
 _FILE_OPTIONS = ("text", "token_ids", "dataset")
 
 # Building a model changes torch's global defaults for a while, so a process measures one at a time.
@@ -62,7 +63,7 @@ def measure_on_worker(order: Order) -> Parcel:
 
     jobs: list[Job] = []
     threads = get_worker().state.nthreads
-    with _turn, _using(threads), tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
+    with _turn, _using(threads, order.work), tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
         try:
             with closing(Download(_unpack(order, Path(folder)))) as download:
                 for job in measure(download):
@@ -77,23 +78,23 @@ def measure_on_worker(order: Order) -> Parcel:
 
 
 @contextmanager
-def _using(threads: int) -> Iterator[None]:
+def _using(threads: int, work: Work) -> Iterator[None]:
     """Give the mathematics this many threads. A worker starts with one for each task, as Dask expects."""
-    import torch
     from threadpoolctl import threadpool_limits
 
-    variable, before = os.environ.get("OMP_NUM_THREADS"), torch.get_num_threads()
-    os.environ["OMP_NUM_THREADS"] = str(threads)
-    torch.set_num_threads(threads)
-    try:
-        with threadpool_limits(threads):
-            yield
-    finally:
-        torch.set_num_threads(before)
-        if variable is None:
-            del os.environ["OMP_NUM_THREADS"]
+    with ExitStack() as stack:
+        if any(step.key.probe is not None for task in work.tasks for step in task.steps):
+            import torch
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        stack.enter_context(threadpool_limits(threads))
+        if (before := os.environ.get(_THREADS_VARIABLE)) is None:
+            stack.callback(os.environ.pop, _THREADS_VARIABLE)
         else:
-            os.environ["OMP_NUM_THREADS"] = variable
+            stack.callback(os.environ.update, {_THREADS_VARIABLE: before})
+        os.environ[_THREADS_VARIABLE] = str(threads)
+        yield
 
 
 def _unpack(order: Order, folder: Path) -> Work:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -136,6 +137,24 @@ def test_a_local_cluster_stays_on_loopback_and_blames_only_the_deadly_checkpoint
     assert fetch("select count(*) from warnings where kind = 'failed'") == [(2,)]
     assert {address.ip for address in listening} == {"127.0.0.1"}
     assert os.environ.get("OMP_NUM_THREADS") == threads
+
+
+def test_ctrl_c_ends_a_local_cluster_quietly(hub):
+    command = [sys.executable, "-m", "eigenhouse.cli", "ingest", "sweep", hub.repo, "--only", "weights"]
+    family = []
+
+    def interrupt(*_):
+        if len(hub.downloads) >= 12 and not family:
+            family.extend(psutil.Process(sweep.pid).children(recursive=True))
+            os.killpg(sweep.pid, signal.SIGINT)  # as a terminal does
+
+    hub.on_download = interrupt
+    with subprocess.Popen(
+        [*command, "--scheduler", "local"], stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as sweep:
+        assert "Traceback" not in sweep.communicate()[1]  # returns once the workers have closed it too
+    assert sweep.returncode == 130
+    assert len(family) >= 2
 
 
 def test_an_address_with_no_scheduler(dask, tmp_path, refused, monkeypatch):
