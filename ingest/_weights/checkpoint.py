@@ -1,6 +1,7 @@
 """From a checkpoint's tensors to its matrices and its facts."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
@@ -49,6 +50,12 @@ class Weights:
             ),
             key=_order,
         )
+        for first, second in itertools.pairwise(self._untied):
+            if _order(first) == _order(second):
+                raise EigenhouseError(
+                    f"{first.tensor_name} and {second.tensor_name} both hold {first.name}. "
+                    "Save only the one that the model uses."
+                )
 
     def matrices(self, layers: Iterable[int] | None = None) -> list[Matrix]:
         """Return the matrices of `layers` (by default, all) and those outside the layers, still unread."""
@@ -165,4 +172,5 @@ def _parameters(contents: Contents) -> dict[str, Tensor]:
 
 def _order(matrix: Matrix) -> tuple[int, int, str, int]:
     rank = MATRICES.index(matrix.name) if matrix.name in MATRICES else len(MATRICES)
-    return -1 if matrix.layer is None else matrix.layer, rank, matrix.name, matrix.expert or 0
+    layer, expert = (-1 if number is None else number for number in (matrix.layer, matrix.expert))
+    return layer, rank, matrix.name, expert

@@ -11,7 +11,8 @@ from eigenhouse.ingest._weights.contents import Contents
 from eigenhouse.ingest._weights.safetensors_file import read_safetensors
 from eigenhouse.warehouse._errors import EigenhouseError
 
-MAX_JSON_BYTES = 64 * 2**20
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_INDEX_BYTES = 64 * 2**20
 
 
 def read_path(path: Path) -> Contents:
@@ -27,6 +28,11 @@ def read_path(path: Path) -> Contents:
     except OSError as error:
         raise EigenhouseError(
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check its permissions."
+        ) from error
+    except MemoryError as error:  # safetensors maps the whole file to check its header
+        raise EigenhouseError(
+            f"Ran out of memory while opening {path}. Raise any limit on virtual memory (ulimit -v) above "
+            "the size of its largest file, or save it in smaller shards."
         ) from error
 
 
@@ -69,7 +75,7 @@ def _all_shards(names: list[str]) -> list[str]:
 
 
 def _read_index(path: Path) -> dict[str, str]:
-    shard_of = (_read_json(path) or {}).get("weight_map")
+    shard_of = (_read_json(path, MAX_INDEX_BYTES) or {}).get("weight_map")
     if not (isinstance(shard_of, dict) and shard_of and all(isinstance(n, str) for n in shard_of.values())):
         raise EigenhouseError(f"{path} has no weight_map from tensors to files. Download or save it again.")
     return shard_of
@@ -91,11 +97,11 @@ def _read_file(path: Path) -> Contents:
     return read_torch_file(path)
 
 
-def _read_json(path: Path) -> dict[str, Any] | None:
+def _read_json(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any] | None:
     if not path.is_file():
         return None
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise EigenhouseError(f"{path} is over {MAX_JSON_BYTES >> 20} MB. Restore the model's own file.")
+    if path.stat().st_size > limit:
+        raise EigenhouseError(f"{path} is over {limit >> 20} MB. Restore the model's own file.")
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -35,8 +35,8 @@ def _load(path: Path, limit: int) -> object:
     except Exception as error:  # a damaged pickle can raise anything
         if isinstance(error, MemoryError) or "allocate memory" in str(error):
             raise EigenhouseError(
-                f"{path} asks for more memory than there is. If it is whole, convert it to safetensors, "
-                "which is read in blocks."
+                f"{path} asks for more memory than there is. If it is whole, save it as sharded "
+                "safetensors, which are read in blocks."
             ) from error
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and needed:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -131,6 +132,11 @@ def test_a_config_that_contradicts_the_shapes(tmp_path, refused, change, cause):
     assert cause in refused("ingest", "model", folder, "--only", "weights")
 
 
+def test_two_tensors_with_one_role():
+    with pytest.raises(EigenhouseError, match="both hold W_gate"):
+        rows_of(llama_state() | {"model.layers.0.mlp.gate_up_proj.weight": torch.ones(48, 16)}, n_heads=4)
+
+
 def test_a_head_count_that_contradicts_the_config(tmp_path):
     with pytest.raises(EigenhouseError, match="--n-heads is 2, but the config says 4"):
         rows_of(write_folder(tmp_path), n_heads=2)
@@ -149,7 +155,7 @@ def test_a_head_count_that_contradicts_the_config(tmp_path):
 def test_a_config_that_cannot_be_read(tmp_path, refused, text, cause):
     folder = write_folder(tmp_path / "m")
     if text is None:
-        os.truncate(folder / "config.json", on_disk.MAX_JSON_BYTES + 1)
+        os.truncate(folder / "config.json", on_disk.MAX_CONFIG_BYTES + 1)
     else:
         (folder / "config.json").write_text(text)
     assert cause in refused("ingest", "model", folder, "--only", "weights")
@@ -165,6 +171,15 @@ def test_a_folder_must_hold_one_checkpoint(tmp_path, refused):
 def test_a_matrix_past_the_limit_is_refused_unread():
     with pytest.raises(EigenhouseError, match="at most 32,768 values"):
         rows_of({"w": torch.ones(1).expand(40_000, 40_000)})
+
+
+@pytest.mark.parametrize("where", ["safetensors_file.safe_open", "torch_file.torch.load", "measure.spectrum"])
+def test_running_out_of_memory(tmp_path, refused, where):
+    path = write_folder(tmp_path / "m") / "model.safetensors"
+    if "torch" in where:
+        torch.save(llama_state(), path := path.with_name("a.pt"))
+    with patch(f"eigenhouse.ingest._weights.{where}", side_effect=MemoryError):
+        assert "memory" in refused("ingest", "model", path).replace(str(path), "")
 
 
 def test_a_file_that_shrinks_while_it_is_read(tmp_path):

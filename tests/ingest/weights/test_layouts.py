@@ -1,5 +1,7 @@
 """Every layout, against what the running model does with its weights."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -140,6 +142,11 @@ def test_both_of_transformers_saved_formats_agree(family, tmp_path):
         for name in ("published", "native")
     )
     assert published == native
+
+
+def test_the_manual_lists_every_family():
+    manual = (Path(__file__).parents[3] / "docs" / "weights.md").read_text()
+    assert [family for family in layouts.FAMILIES if f"`{family}`" not in manual] == []
 
 
 def test_vision_layers_are_never_text_layers():
