@@ -36,7 +36,8 @@ class Backend:
     @contextmanager
     def sharing_cores(self, workers: int) -> Iterator[None]:
         """Give each worker its share of the BLAS threads."""
-        share = max(usable_cores() // workers, 1)
+        # Moments multiply small matrices, where more threads gain nothing and, on a busy machine, spin.
+        share = max(usable_cores() // workers, 1) if self.keeps_rows else 1
         if self.name == "sklearn":
             import sklearn.decomposition  # noqa: F401 (SciPy's own BLAS must be loaded to be limited)
         if self.name != "torch":

@@ -16,7 +16,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 
 MAX_WIDTH = 1024
 MAX_POSITION = 2**31 - 2
-BATCH_ROWS = 4096
+BATCH_ROWS = 8192
 _MAX_VALUE = 1e100  # its square, summed, still fits a float64
 _REMEDY = "Capture or download that head again."
 _SEQUENCE = "example_id"
@@ -49,16 +49,20 @@ class HeadFiles:
         """Return the distinct sequence ids, sorted, without reading the vectors."""
         if not self.has_sequences:
             return None
-        distinct = [np.unique(_ids(rows, path)) for path, _, rows in self._read([_SEQUENCE], 16 * BATCH_ROWS)]
-        return np.unique(np.concatenate(distinct))
+        batches = self._read([_SEQUENCE], 8 * BATCH_ROWS)
+        ids = (_ids(rows[_SEQUENCE], path) for path, _, rows in batches)
+        # A sequence's rows mostly lie together, so the starts of the runs are few.
+        return np.unique(
+            np.concatenate([np.unique(part[np.r_[True, part[1:] != part[:-1]]]) for part in ids])
+        )
 
     def batches(self) -> Iterator[Batch]:
         columns = ["vector", "position", *[_SEQUENCE] * self.has_sequences]
         width = None
         for path, numbers, rows in self._read(columns, BATCH_ROWS):
+            width = _width(rows["vector"], width, path, numbers)
             vectors = _vectors(rows["vector"], width, path, numbers)
-            width = vectors.shape[1]
-            sequences = _ids(rows, path) if self.has_sequences else None
+            sequences = _ids(rows[_SEQUENCE], path) if self.has_sequences else None
             yield Batch(vectors, _positions(rows["position"], path, numbers), sequences)
 
     def _read(self, columns: list[str], size: int) -> Iterator[tuple[Path, NDArray[Any], pa.RecordBatch]]:
@@ -147,12 +151,19 @@ def _refuse(bad: NDArray[np.bool_], path: Path, numbers: NDArray[Any], cause: st
         raise EigenhouseError(f"{path}, row {numbers[bad.argmax()]} (from 0): {cause}. {_REMEDY}")
 
 
-def _vectors(column: pa.Array, width: int | None, path: Path, numbers: NDArray[Any]) -> NDArray[Any]:
+def _width(column: pa.Array, width: int | None, path: Path, numbers: NDArray[Any]) -> int:
+    """Return the length that these vectors share with each other, and with earlier ones of `width`."""
+    if isinstance(column, pa.FixedSizeListArray) and column.type.list_size == width and not column.null_count:
+        return int(column.type.list_size)
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     width = width or int(lengths[0])
     _refuse(lengths == 0, path, numbers, "the vector is missing")
     _refuse(lengths != width, path, numbers, f"the vectors are ragged, and this one is not {width} long")
     _refuse(lengths > MAX_WIDTH, path, numbers, f"the vector is over {MAX_WIDTH} long")
+    return width
+
+
+def _vectors(column: pa.Array, width: int, path: Path, numbers: NDArray[Any]) -> NDArray[Any]:
     vectors: NDArray[Any] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
     # NaN fails both comparisons, and a null has become NaN.
     if not (float(vectors.min()) > -_MAX_VALUE and float(vectors.max()) < _MAX_VALUE):
@@ -168,13 +179,21 @@ def _positions(column: pa.Array, path: Path, numbers: NDArray[Any]) -> NDArray[A
     return positions.astype(np.int64)
 
 
-def _ids(rows: pa.RecordBatch, path: Path) -> NDArray[Any]:
-    ids = rows[_SEQUENCE]
+def _ids(ids: pa.Array, path: Path) -> NDArray[Any]:
     if ids.null_count:
         raise EigenhouseError(f"{path} has rows without an {_SEQUENCE}. {_REMEDY}")
     if pa.types.is_integer(ids.type):
         return np.asarray(ids.to_numpy(), np.int64)
-    # Ids only need to be told apart, and numbers compare between files of any type.
-    names = ids.cast(pa.string()).dictionary_encode()
-    hashes = [xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names.dictionary.to_pylist()]
+    if isinstance(ids, pa.ExtensionArray):  # a UUID
+        return _ids(ids.storage, path)
+    if pa.types.is_dictionary(ids.type):
+        return _ids(ids.dictionary_decode(), path)
+    try:
+        names = ids.dictionary_encode()
+        # Ids only need to be told apart.
+        hashes = [xxhash.xxh3_64_intdigest(repr(name).encode()) >> 1 for name in names.dictionary.to_pylist()]
+    except (pa.ArrowException, UnicodeDecodeError, OverflowError) as error:
+        raise EigenhouseError(
+            f"{path} has an {_SEQUENCE} of {ids.type}. Save numbers, or names in UTF-8."
+        ) from error
     return np.array(hashes, np.int64)[names.indices.to_numpy()]

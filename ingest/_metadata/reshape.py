@@ -18,6 +18,27 @@ def reshape(columns: list[Cells]) -> list[Cells]:
     return _from_wide(columns) or _from_long(columns) or columns
 
 
+def merge_steps(rows: pa.Table, keys: list[str]) -> pa.Table:
+    """Put training and evaluation that were logged apart in one row, if no two values would meet.
+
+    The `keys` are the first columns.
+    """
+    if rows["step"].null_count or len(rows.select(keys).group_by(keys).aggregate([])) == len(rows):
+        return rows
+    # By number: Arrow takes a dot in a name for a nested field.
+    numbered = rows.rename_columns([str(number) for number in range(rows.num_columns)])
+    own, others = numbered.column_names[: len(keys)], numbered.column_names[len(keys) :]
+    numbered = numbered.append_column("row", pa.arange(0, len(rows)))
+    merged = numbered.group_by(own, use_threads=False).aggregate(
+        [("row", "min"), *((name, how) for name in others for how in ("first", "count_distinct"))]
+    )
+    if any(pc.max(merged[f"{name}_count_distinct"]).as_py() > 1 for name in others):
+        return rows
+    log.info("Rows of the same step are merged, which leaves %d of %d.", len(merged), len(rows))
+    kept = merged.sort_by("row_min").select([*own, *(f"{name}_first" for name in others)])
+    return kept.rename_columns(rows.column_names)
+
+
 def _from_wide(columns: list[Cells]) -> list[Cells] | None:
     """A W&B chart: its x axis, then a column called `run - metric` for each line."""
     axes = [cells for cells in columns if " - " not in cells.name]

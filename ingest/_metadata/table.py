@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from eigenhouse.ingest._metadata.formats import RawTable
 from eigenhouse.ingest._metadata.inference import clean_text, decimal_mark, infer
 from eigenhouse.ingest._metadata.keys import find_keys
-from eigenhouse.ingest._metadata.reshape import reshape
+from eigenhouse.ingest._metadata.reshape import merge_steps, reshape
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._tabular.cells import Cells, plain_name, whole_numbers
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._schema import Column, Table
 
+_KEYS = ("model", "checkpoint", "step", "phase")
 _MAX_STEP = 2**53
 _SQL_TYPES = {
     pa.bool_(): "boolean",
@@ -49,13 +50,15 @@ def build_table(
             log.info("The %s is read from the column %r.", key, cells.name)
         values = whole_numbers(cells, decimal, _MAX_STEP) if key == "step" else clean_text(cells)
         found[key] = f"The {key}, from the column {cells.name!r}.", values
-    taken = {"model", "checkpoint", "step", "phase"}
+    taken = set(_KEYS)
     for number, cells in enumerate(columns, 1):
         if cells not in keys.values():
             values = cells.values if raw.typed else infer(cells, decimal)
             found[_free_name(cells.name, number, taken)] = f"The file's column {cells.name!r}.", values
     declared = tuple(Column(name, _SQL_TYPES[values.type], text) for name, (text, values) in found.items())
     rows = pa.table({name: values for name, (_, values) in found.items()})
+    if "step" in keys:
+        rows = merge_steps(rows, [key for key in found if key in _KEYS])
     return Table(name, f"Metadata from {path.name!a}.", (), declared), rows
 
 

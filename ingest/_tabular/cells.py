@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from dataclasses import dataclass, replace
@@ -47,7 +48,7 @@ class Cells:
     def text(self) -> pa.ChunkedArray:
         return self.values.cast(pa.string())
 
-    @property
+    @functools.cached_property
     def present(self) -> pa.ChunkedArray:
         """The text, with `n/a`, `NaN`, `#DIV/0!` and their like as null."""
         return pc.if_else(pc.match_substring_regex(self.text, _MISSING), None, self.text)

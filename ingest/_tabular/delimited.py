@@ -21,7 +21,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 MAX_LINE_BYTES = 4 * 2**20
 _SEPARATORS = "\t;,|"  # on a tie the first wins: a comma is the likeliest to be part of a value
 _ROWS_SEARCHED = 200
-_CELLS_PER_CHUNK = 2**18
+_ROWS_PER_CHUNK = 256
 _DECORATION = re.compile(r"(?i)```\w*|sep=.?|#( .*)?")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg):?")
 
@@ -168,11 +168,11 @@ def _fitted(rows: Iterator[_Row], header: _Row, path: Path, *, pad: bool) -> Ite
 
 
 def _collect(rows: Iterator[_Row], header: _Row, path: Path) -> list[Cells]:
-    # In chunks, because a Python string costs ten times what an Arrow one does.
+    # In small chunks: a Python string costs ten times an Arrow one, and rows that linger slow the collector.
     width, n_rows = len(header.cells), 0
     chunks: list[list[pa.Array]] = []
     lines = []
-    while chunk := list(itertools.islice(rows, _CELLS_PER_CHUNK // width)):
+    while chunk := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
         n_rows += len(chunk)
         check_size(path, n_rows, width)
         lines.append(pa.array([row.line for row in chunk], pa.int64()))
@@ -180,11 +180,15 @@ def _collect(rows: Iterator[_Row], header: _Row, path: Path) -> list[Cells]:
         chunks.append([pa.array([cell or None for cell in column], pa.string()) for column in by_column])
     if not chunks:
         raise EigenhouseError(f"{path} has no rows below its header. Export it again.")
-    places = pa.chunked_array(lines)
+    places = _joined(lines)
     return [
-        Cells(path, name, pa.chunked_array([chunk[index] for chunk in chunks]), places)
+        Cells(path, name, _joined([chunk[index] for chunk in chunks]), places)
         for index, name in enumerate(header.cells)
     ]
+
+
+def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.concat_arrays(parts)])
 
 
 def _is_scaffolding(cells: Cells) -> bool:

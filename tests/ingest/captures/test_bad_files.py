@@ -29,6 +29,7 @@ DAMAGE = {
     "the position is missing": with_cell("position", None),
     "not a whole number from 0": with_cell("position", -1),
     "without an example_id": with_cell("example_id", None),
+    "has an example_id of list": ROWS | {"example_id": ROWS["vector"]},
     "needs one column called position": {"vector": ROWS["vector"]},
     "Save lists of floats": ROWS | {"vector": ["1,2"] * len(ROWS["position"])},
     "has no rows": {name: column[:0] for name, column in head_rows("any").items()},

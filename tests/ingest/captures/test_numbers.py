@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.stats import pearsonr
 from sklearn.decomposition import PCA
@@ -102,18 +103,19 @@ def test_batches_workers_and_shards_change_nothing(tmp_path, monkeypatch, max_sa
     np.testing.assert_allclose(numbers("pieces"), numbers("whole"), atol=1e-9)
 
 
-def test_workers_share_the_blas_threads(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("backend", "cores"), [("moments", 64), ("sklearn", 2)])
+def test_workers_do_not_oversubscribe_blas(tmp_path, monkeypatch, backend, cores):
     seen, both_running, fit_head = [], threading.Barrier(2, timeout=60), backends.fit_head
 
-    def watched(*arguments):
+    def watched(*arguments, **given):
         both_running.wait()
         seen.extend(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-        return fit_head(*arguments)
+        return fit_head(*arguments, **given)
 
     monkeypatch.setattr(backends, "fit_head", watched)
-    monkeypatch.setattr(backends, "usable_cores", lambda: 2)
+    monkeypatch.setattr(backends, "usable_cores", lambda: cores)
     before = threadpool_info()
-    ingest_captures(write_model(tmp_path / "m", layers=[0]), kinds="k", workers=2)
+    ingest_captures(write_model(tmp_path / "m", layers=[0]), kinds="k", workers=2, backend=backend)
     assert set(seen) == {1}
     assert threadpool_info() == before
 
@@ -156,6 +158,8 @@ def test_too_many_components_are_cut_with_a_warning(tmp_path, cli):
     ("ids", "has_errors"),
     [
         (lambda ids: [f"doc-{i}" for i in ids], True),
+        (lambda ids: pa.array([f"doc-{i}" for i in ids]).dictionary_encode(), True),
+        (lambda ids: pa.array([bytes([255 - i]) * 16 for i in ids], pa.uuid()), True),
         (lambda ids: ids * 8, True),
         (lambda ids: ids % 3, False),
     ],
@@ -165,3 +169,13 @@ def test_standard_errors_need_four_sequences_of_any_name(tmp_path, ids, has_erro
     write_head(tmp_path / "m", "l00h00q", rows | {"example_id": ids(rows["example_id"])})
     ingest_captures(tmp_path / "m")
     assert fetch("select count(correlation_se) from head_pca") == [(WIDTH * has_errors,)]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int16])
+def test_vectors_of_any_number_type(tmp_path, dtype):
+    rows = head_rows("any")
+    values = (rows["vector"] * 100).astype(dtype)
+    write_head(tmp_path / "m", "l00h00q", rows | {"vector": values})
+    ingest_captures(tmp_path / "m", components=1)
+    expected = pearsonr(PCA(1, svd_solver="full").fit_transform(values.astype(float))[:, 0], rows["position"])
+    assert fetch("select correlation from head_pca") == [(pytest.approx(expected.statistic, abs=1e-12),)]

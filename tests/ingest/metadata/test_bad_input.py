@@ -79,6 +79,7 @@ def test_limits_count_what_a_file_unpacks_to(
         ),
         min_size=1,
         max_size=6,
+        unique_by=lambda row: row[:2],
     ),
     st.sampled_from(",;\t|"),
 )

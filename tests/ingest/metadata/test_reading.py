@@ -80,7 +80,8 @@ def test_every_form_reads_the_same(name):
     ],
 )
 def test_a_column_s_type(name, cells, expected):
-    values = read("\n".join([f"step,{name}", *(f"1,{cell}" for cell in cells)]))[name].to_pylist()
+    lines = [f"step,{name}", *(f"{step},{cell}" for step, cell in enumerate(cells))]
+    values = read("\n".join(lines))[name].to_pylist()
     assert [(value, type(value)) for value in values] == [(value, type(value)) for value in expected]
 
 
@@ -130,6 +131,15 @@ def test_a_trainer_state_has_one_row_a_step():
         {"model": "m", "step": 5, "epoch": 0.5, "loss": 3.0, "eval_loss": None},
         {"model": "m", "step": 10, "epoch": 1.0, "loss": 2.0, "eval_loss": 2.5},
     ]
+
+
+def test_rows_of_one_step_are_merged_unless_they_disagree():
+    text = "step,.a,b,on,at\n9,2.5,,true,\n1,3,,,\n9,,x,true,2024-01-31\n"
+    assert read(text).to_pylist() == [
+        {"step": 9, ".a": 2.5, "b": "x", "on": True, "at": date(2024, 1, 31)},
+        {"step": 1, ".a": 3, "b": None, "on": None, "at": None},
+    ]
+    assert read(text + "1,4,,,")["step"].to_pylist() == [9, 1, 9, 1]
 
 
 def test_a_global_step_wins_over_a_tracker_s_own_count():
