@@ -148,11 +148,15 @@ def _choose(names: list[str], given: str | None, usual: str, dataset: str, what:
 
 @contextmanager
 def _quiet_datasets() -> Iterator[Any]:
-    """Yield `datasets`, silent, and not reporting each read, even of a local file, to a download counter."""
+    """Yield `datasets`, quiet, and not reporting each read, even of a local file, to a download counter."""
     import datasets
 
     level, counted = datasets.logging.get_verbosity(), datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
     had_bars = not datasets.are_progress_bars_disabled()
+    # A streamed read retries for up to twenty minutes, and only this logger says so.
+    retries = logging.getLogger("datasets.utils.file_utils")
+    retries_level = retries.level
+    retries.setLevel(retries.getEffectiveLevel())
     datasets.logging.set_verbosity(logging.CRITICAL)
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     if had_bars:
@@ -161,6 +165,7 @@ def _quiet_datasets() -> Iterator[Any]:
         yield datasets
     finally:
         datasets.logging.set_verbosity(level)
+        retries.setLevel(retries_level)
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted
         if had_bars:
             datasets.enable_progress_bars()

@@ -117,7 +117,7 @@ def _tables(record: LayerRecord, tokens: Tokens, options: Options) -> dict[int, 
     """Return the moments of a layer's rotary tables, for each forecast and for the probe's own positions."""
     own = tokens.ids.shape[1]
     if record.tables is not None:
-        return record.forecasts | {own: record.tables.moments()[0]}
+        return record.forecasts | {own: record.tables.moments()[0, 0]}
     # A layer that does not rotate has no tables, and positions make no difference to its control.
     stream = MomentStream(0)
     stream.add(np.zeros((own, 0)), np.arange(own))

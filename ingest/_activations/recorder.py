@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eigenhouse.ingest._activations.batches import Batch
-from eigenhouse.ingest._activations.rotary import Rotation, add_tables, find_rotation, unrotated
+from eigenhouse.ingest._activations.rotary import Rotation, find_rotation, unrotated
 from eigenhouse.ingest._activations.tap import Attention
-from eigenhouse.ingest._math.moments import Moments, MomentStream
+from eigenhouse.ingest._math.moments import Moments
 from eigenhouse.ingest._options import Options
 
 _CHUNK_TOKENS = 2048  # bounds the float64 copy of a long sequence
+_TILE = 12  # a product that fills whole tiles of BLAS's float64 kernel is a third faster than a narrower one
 
 
 class Vectors:
@@ -25,7 +26,9 @@ class Vectors:
     def __init__(self, first: Tensor, n_groups: int, n_points: int) -> None:
         _, n_heads, _, width = first.shape
         device = torch.device("cpu") if first.device.type == "mps" else first.device  # MPS has no float64
-        self._gram = torch.zeros(n_groups, n_heads, width + 2, width + 2, dtype=torch.float64, device=device)
+        padded = -(-(width + 2) // _TILE) * _TILE
+        self._width = width
+        self._gram = torch.zeros(n_groups, n_heads, padded, padded, dtype=torch.float64, device=device)
         self._origin = first[0, :, -1].to(device).double()
         self.points: NDArray[np.float32] = np.empty((n_heads, n_points, width), np.float32)
 
@@ -34,13 +37,13 @@ class Vectors:
         if self.points.size and len(batch.points):
             chosen = vectors[batch.point_rows, :, batch.point_positions]
             self.points[:, batch.points] = chosen.transpose(0, 1).float().cpu().numpy()
-        gram = self._gram[batch.group % len(self._gram)]
+        gram, width = self._gram[batch.group % len(self._gram)], self._width
         for start in range(0, vectors.shape[2], _CHUNK_TOKENS):
             part = vectors[:, :, start : start + _CHUNK_TOKENS].to(gram.device).transpose(0, 1)
             rows = gram.new_empty(*part.shape[:-1], gram.shape[-1])
-            rows[..., :-2].copy_(part).sub_(self._origin[:, None, None])
-            rows[..., -2] = torch.arange(start, start + part.shape[2], device=gram.device)
-            rows[..., -1] = 1
+            rows[..., :width].copy_(part).sub_(self._origin[:, None, None])
+            rows[..., width] = torch.arange(start, start + part.shape[2], device=gram.device)
+            rows[..., width + 1 :] = 1
             rows = rows.flatten(1, 2)
             gram.baddbmm_(rows.mT, rows)
 
@@ -48,7 +51,8 @@ class Vectors:
         """Return the moments, by group and then by head."""
         with np.errstate(invalid="ignore", over="ignore"):
             origin = np.pad(self._origin.cpu().numpy(), ((0, 0), (0, 1)))
-            return Moments.from_gram(self._gram.cpu().numpy(), origin)
+            used = slice(self._width + 2)
+            return Moments.from_gram(self._gram[..., used, used].cpu().numpy(), origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,27 +76,31 @@ class LayerRecord:
         self.uses_rope, self.rotation = _examine(first, rotary)
         self.after = Stage(Vectors(first.q, n_groups, n_points), Vectors(first.k, n_groups, n_points))
         self.before: Stage | None = None
-        self.tables: MomentStream | None = None
+        # Summed by torch too: after each call NumPy's BLAS threads spin, which halves the model's speed.
+        self.tables: Vectors | None = None
         self.forecasts: dict[int, Moments] = {}
         self._exact = options.pre_rope
         if self.rotation is not None and (options.pre_rope or options.rope_control):
             sizes = (n_groups, n_points) if options.pre_rope else (1, 0)
             q, k = self._unrotate(first, self.rotation)
             self.before = Stage(Vectors(q, *sizes), Vectors(k, *sizes))
-            self.tables = MomentStream(2 * self.rotation.read(first.tables)[0].shape[-1])
+            self.tables = Vectors(_as_one_head(first, self.rotation), 1, 0)
 
     def add(self, seen: Attention, batch: Batch) -> None:
         """Add one batch."""
         self.after.add(seen.q, seen.k, batch)
         if self.rotation is not None and self.before is not None and self.tables is not None:
             self.before.add(*self._unrotate(seen, self.rotation), batch)
-            n_sequences, length = batch.ids.shape
-            cos, sin = (table.repeat(n_sequences, 1) for table in self.rotation.read(seen.tables))
-            add_tables(self.tables, cos, sin, np.tile(np.arange(length), n_sequences))
+            self.tables.add(_as_one_head(seen, self.rotation), batch)
 
     def _unrotate(self, seen: Attention, rotation: Rotation) -> Any:
         # Undoing the rotation is cheaper, but its rounding follows position, which stored vectors must not.
         return unrotated(seen) if self._exact else rotation.undo(seen)
+
+
+def _as_one_head(seen: Attention, rotation: Rotation) -> Tensor:
+    """Return each token's cosines and sines, as (sequences, 1, tokens, 2 * pairs)."""
+    return torch.cat(rotation.read(seen.tables), dim=-1).expand(len(seen.k), 1, -1, -1)
 
 
 def _examine(seen: Attention, rotary: bool) -> tuple[bool | None, Rotation | None]:

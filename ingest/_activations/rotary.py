@@ -112,11 +112,6 @@ def _cos_index(seen: Attention) -> int | None:
     return nonzero.index(True) if sum(nonzero) == 1 else None
 
 
-def add_tables(stream: MomentStream, cos: Tensor, sin: Tensor, positions: Any) -> None:
-    """Add rows of `[cosines, sines, position]` to `stream`."""
-    stream.add(torch.cat([cos, sin], dim=-1).cpu().numpy(), positions)
-
-
 @dataclass(frozen=True, eq=False)
 class TableMaker:
     """A call of the model's own rotary module, which can be repeated for other positions."""
@@ -137,7 +132,7 @@ class TableMaker:
             call = inspect.BoundArguments(self.call.signature, arguments)  # type: ignore[arg-type]
             cos, sin = rotation.read(module.forward(*call.args, **call.kwargs))
             stream = stream or MomentStream(2 * cos.shape[-1])
-            add_tables(stream, cos[:-1], sin[:-1], positions)
+            stream.add(torch.cat([cos, sin], dim=-1)[:-1].cpu().numpy(), positions)
         assert stream is not None
         return stream.moments()[0]
 
