@@ -58,6 +58,7 @@ def render_dimensionality_trajectory(
         values([{"epoch": now}]).mark_rule(color=INK, strokeWidth=1.5).encode(x=x),
         lines.transform_filter(alt.datum.epoch == now).mark_circle(size=70, opacity=1, stroke="white"),
     )
+    chart = chart.add_params(alt.param("full_width", PAPER_WIDTH))  # which the legend wraps to
     return _finished(chart, title or "Participation ratio over training", f"Epoch {current_epoch} is marked")
 
 
@@ -102,7 +103,7 @@ def render_singular_value_spectrum(
     else:
         means, note = [], "No participation ratio: the matrix is all zero or not finite"
     records = [{"rank": rank, "singular_value": value} for rank, value in enumerate(means, 1)]
-    bars = spectrum_bars(values(records)).encode(color=alt.value(matrix_colours([matrix_name])[matrix_name]))
+    bars = spectrum_bars(values(records), matrix_colours([matrix_name])[matrix_name])
     return _finished(alt.layer(bars), title or f"Singular values of {which} at epoch {epoch}", note)
 
 

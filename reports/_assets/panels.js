@@ -8,6 +8,7 @@ const LOG_ERRORS_ONLY = 1; // Vega warns of every empty dataset
 function fitted(spec, available) {
   const copy = structuredClone(spec);
   const width = Math.min(Math.max(available, copy.usermeta.minWidth), copy.usermeta.maxWidth ?? Infinity);
+  copy.params.find(({ name }) => name === "full_width").value = width;
   if (copy.facet) {
     copy.columns = Math.max(1, Math.floor((width - 3 * FACET_GAP) / (copy.spec.width + FACET_GAP)));
   } else {

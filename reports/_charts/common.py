@@ -94,9 +94,9 @@ def tooltips(**titles: str) -> list[alt.Tooltip]:
     ]
 
 
-def legend(entry_width: int, **options: Any) -> alt.Legend:
-    """Return a legend that wraps to the chart's width."""
-    return alt.Legend(columns={"expr": f"max(1, floor(width / {entry_width}))"}, **options)
+def legend(entry_width: int, indent: int = 70, **options: Any) -> alt.Legend:
+    """Return a legend that wraps. The plot's own width will not do: it is known only after the layout."""
+    return alt.Legend(columns={"expr": f"max(1, floor((full_width - {indent}) / {entry_width}))"}, **options)
 
 
 def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -> alt.Color:
@@ -104,11 +104,13 @@ def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -
     return alt.Color(field=column, type="nominal", scale=scale, legend=key, title=None)
 
 
-def head_type_colour() -> alt.Color:
+def head_type_colour(indent: int = 70) -> alt.Color:
     labels = " : ".join(f"datum.value == '{name}' ? '{label}'" for name, (label, _) in HEAD_TYPES.items())
     colours = {name: colour for name, (_, colour) in HEAD_TYPES.items()}
     return colour_by(
-        "head_type", colours, legend(125, labelExpr=f"{labels} : ''", symbolType="square", symbolOpacity=1)
+        "head_type",
+        colours,
+        legend(125, indent, labelExpr=f"{labels} : ''", symbolType="square", symbolOpacity=1),
     )
 
 
@@ -153,12 +155,13 @@ def sized(
     The browser fits it to the page, within the given widths.
     """
     spec = dict(spec)
-    given = dict.fromkeys(follows) | params | {"on_paper": False}
+    width = min(max(PAPER_WIDTH, min_width), max_width or PAPER_WIDTH + min_width)
+    given = dict.fromkeys(follows) | params | {"on_paper": False, "full_width": width}
     declared = [{"name": name, "value": value} for name, value in given.items()]
     spec["params"] = [*declared, *spec.get("params", [])]
     spec |= {"config": CONFIG, "usermeta": {"minWidth": min_width, "maxWidth": max_width}}
     if "facet" not in spec:
         spec["autosize"] = {"type": "fit-x", "contains": "padding"}
         for view in spec.get("vconcat", [spec]):
-            view["width"] = min(max(PAPER_WIDTH, min_width), max_width or PAPER_WIDTH + min_width)
+            view["width"] = width
     return spec

@@ -148,7 +148,7 @@ def portraits(models: Models) -> Spec:
         columns=3,
         spacing=22,
     )
-    return finish(chart)
+    return finish(chart.resolve_axis(x="independent"))
 
 
 def head_types(models: Models) -> Spec:
@@ -163,7 +163,7 @@ def head_types(models: Models) -> Spec:
                 scale=alt.Scale(domain=[0, 1]),
             ),
             y=_model_axis(models),
-            color=head_type_colour(),
+            color=head_type_colour(_label_room(models)),
             tooltip=tooltips(model="Model", head_type="Type", n_heads="Heads", share="Share:.1%"),
         )
     )

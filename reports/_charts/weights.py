@@ -1,6 +1,7 @@
 """Charts of weight spectra, for the report and for notebooks."""
 
 import functools
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyCha
         "symbolOpacity": 1,
         "symbolLimit": _MOST_LEGEND_ENTRIES,
     }
-    room = min(7 * max(map(len, matrices)), 160) + 34
+    room = min(7 * max(map(len, matrices)), 160) + 28
     return chart.encode(
         y=alt.Y("participation_ratio:Q", title="Participation ratio", axis=alt.Axis(minExtent=_AXIS_ROOM)),
         color=colour_by("matrix", matrix_colours(matrices), legend(room, **key)),
@@ -120,7 +121,7 @@ def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
     return finish(layers.properties(height=HEIGHT), "layer")
 
 
-def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
+def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = False) -> AnyChart:
     """Return bars of `singular_value` by `rank`. Where ranks were skipped, a bar spans them too."""
     spans = chart.transform_window(following="lead(rank)", sort=[alt.SortField("rank")]).transform_calculate(
         start="datum.rank - 0.42", end="(datum.following || datum.rank + 1) - 0.58"
@@ -128,7 +129,8 @@ def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
     if log:
         spans = spans.transform_filter("datum.singular_value > 0")
     scale = alt.Scale(type="log", nice=True) if log else alt.Scale(zero=True)
-    return spans.mark_rect().encode(
+    # The outline keeps the first and tallest bars of a long spectrum visible, though narrower than a pixel.
+    return spans.mark_rect(strokeWidth=0.9).encode(
         x=alt.X(
             "start:Q",
             title="Rank",
@@ -136,6 +138,8 @@ def spectrum_bars(chart: AnyChart, *, log: bool = False) -> AnyChart:
             axis=alt.Axis(tickMinStep=1, format=",d", tickCount=6),
         ),
         x2="end:Q",
+        stroke=alt.value(colour),
+        fill=alt.value(colour),
         y=alt.Y(
             "singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(labelExpr=_SHORT_LABEL)
         ),
@@ -149,7 +153,7 @@ def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
     """Return one spectrum, under lines that say which it is, its ratio, and what is not drawn."""
     first = rows().transform_joinaggregate(n_bars="count()", least="min(singular_value)")
     first = first.transform_filter("datum.rank == 1").transform_calculate(
-        ratio="'Participation ratio ' + format(datum.participation_ratio, '.2f')"
+        ratio="'Participation ratio ' + format(datum.participation_ratio, ',.2f')"
         " + ' of ' + format(datum.n_values, ',d')",
         which="datum.matrix + (isValid(datum.layer) ? ', layer ' + datum.layer : '')"
         " + (isValid(datum.query_head) ? ', head ' + datum.query_head : '')"
@@ -165,12 +169,13 @@ def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
             first.mark_text(limit={"expr": "width"}, **look).encode(text=f"{field}:N").properties(name=field)
         )
 
+    colour = alt.ExprRef(
+        f"{json.dumps(list(matrix_colours(matrices).values()))}[indexof(names, datum.matrix)]"
+    )
     layers = alt.layer(
-        spectrum_bars(rows(), log=log)
-        .encode(color=colour_by("matrix", matrix_colours(matrices), None))
-        .properties(name="bars"),
+        spectrum_bars(rows(), colour, log=log).properties(name="bars"),
         line("ratio", align="left", x=0, y=-32, fontSize=14, fontWeight=600),
         line("which", align="left", x=0, y=-15, color=MUTED),
         line("caveat", align="right", x="width", y=9, color=MUTED, fontSize=11),
     )
-    return finish(layers.properties(height=HEIGHT))
+    return finish(layers.properties(height=HEIGHT), names=matrices)
