@@ -49,6 +49,7 @@ def ingest_metadata(
     settings = {"version": _VERSION, "table": name, "model": model, "keys": key_columns, "decimal": decimal}
     inputs = fingerprint(digest, settings)
     if force or not store.is_current(key, inputs):
+        _refuse_analyzer_table(store, name)
         other = _other_source(store, key, path, digest, model)
         if other is not None and table is None:
             raise EigenhouseError(
@@ -95,6 +96,16 @@ def _check_table_name(name: str) -> None:
         check_table_name(name)
     except EigenhouseError as error:
         raise EigenhouseError(f"{error} Pass it with --table.") from error
+
+
+def _refuse_analyzer_table(store: Store, name: str) -> None:
+    for manifest in store.listing().manifests:
+        if manifest.key.model is not None and name.lower() in (
+            t.name.lower() for t in manifest.custom_tables
+        ):
+            raise EigenhouseError(
+                f"The analyzer {manifest.key.analyzer} writes to {name}. Pass --table with another name."
+            )
 
 
 def _other_source(store: Store, key: JobKey, path: Path, digest: str, model: str | None) -> str | None:

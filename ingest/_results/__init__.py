@@ -5,6 +5,7 @@ import os
 from eigenhouse.ingest._options import require_count
 from eigenhouse.ingest._outcome import Outcome
 from eigenhouse.ingest._results.csv_import import Names, ingest_csvs
+from eigenhouse.ingest._results.csv_rows import MAX_INDEX
 from eigenhouse.ingest._tabular.text import existing_path
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._store import Location, Store
@@ -30,6 +31,8 @@ def ingest_results(
     store, found = Store(warehouse), existing_path(path)
     if n_layers is not None:
         require_count(n_layers, "--n-layers", 1)
+        if n_layers > MAX_INDEX:
+            raise EigenhouseError(f"--n-layers is {n_layers}. Give at most {MAX_INDEX:,}.")
     if found.is_dir():
         tables = sorted(file for file in found.iterdir() if file.name.lower() in _CSV_NAMES)
     else:

@@ -14,7 +14,7 @@ from eigenhouse.warehouse._schema import Column, Table
 from eigenhouse.warehouse._tables.activations import HEAD_PCA, QK_PCA
 
 NAME_COLUMNS = ("model", "checkpoint", "probe")
-_MAX_INDEX = 100_000
+MAX_INDEX = 100_000
 _MAX_SAMPLES = 2**53
 _ROUNDING = 1e-5  # float32 arithmetic can leave a ratio or a correlation just out of range
 _RANGES = {
@@ -87,6 +87,9 @@ def _recognise(columns: list[Cells], path: Path) -> tuple[Format, dict[str, Cell
 def _values(cells: Cells, column: Column) -> pa.ChunkedArray:
     if column.name in NAME_COLUMNS:
         cells.refuse(cells.values.is_null(), "Give it a name on every row.")
+        cells.refuse(
+            pc.match_substring_regex(cells.values, r"[\x00-\x1f\x7f]"), "Remove the control character."
+        )
         return cells.values
     if column.name == "kind":
         return _spelled(cells, _KINDS, required=True)
@@ -99,7 +102,7 @@ def _values(cells: Cells, column: Column) -> pa.ChunkedArray:
         return whole_numbers(cells, "," if grouped_by_points else ".", _MAX_SAMPLES)
     if column.name != "kv_head":
         cells.refuse(cells.present.is_null(), "Give it a number, or delete that row if it is not data.")
-    return whole_numbers(cells, _decimal_mark(cells), _MAX_INDEX)
+    return whole_numbers(cells, _decimal_mark(cells), MAX_INDEX)
 
 
 def _decimal_mark(cells: Cells) -> str:

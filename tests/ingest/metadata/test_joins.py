@@ -1,8 +1,13 @@
 """A metadata table in the warehouse: its name, its keys, and how well it joins."""
 
+import pyarrow as pa
 import pytest
 
 from eigenhouse.ingest import ingest_metadata
+from eigenhouse.warehouse import Column, Table
+from eigenhouse.warehouse._jobs import Job, JobKey
+from eigenhouse.warehouse._publish import publish
+from eigenhouse.warehouse._store import Store
 from tests.support.rows import fetch, put
 
 HEAD = {"layer": 0, "head": 0, "pc": 0, "explained_variance": 0.5, "r_q": 0.5, "r_k": 0.5}
@@ -83,6 +88,18 @@ def test_names_stay_text_in_sql(save):
 )
 def test_bad_flags(refused, save, name, flags, message):
     assert message in refused("ingest", "metadata", save("model,step\na,1\nb,1", name), *flags.split())
+
+
+def test_an_analyzer_s_table_is_not_mixed_with_a_file(save, refused):
+    table = Table("Losses", "Its own.", (), (Column("loss", "double", "A loss."),))
+    rows = {"Losses": pa.table({"loss": [1.0]})}
+    publish(Store(), Job(JobKey("m", "main", "mine"), "any", "test", rows, custom_tables=[table]))
+    assert "The analyzer mine writes" in refused("ingest", "metadata", save("model,loss\nm,2"))
+
+
+@pytest.mark.parametrize("name", ["order", "main", "internal", "given", "Été 1"])
+def test_any_table_name_joins(stored, save, name):
+    assert ingest_metadata(save("model,x\npythia-70m,1"), table=name).n_matched == 1
 
 
 def test_a_table_follows_its_file(save, refused):

@@ -87,6 +87,7 @@ BAD = {
     "line 4: 'head' is empty": CLEAN.replace("12,0", "12,"),
     "lines 2 and 3, are both for layer 1, head 2, kind q, pca_dim 0": CLEAN.replace("q,1", "q,0"),
     "line 2, has 10 cells": CLEAN.replace(".", ","),
+    "line 2: 'model' is 'a\\nb'": f'{JOINT_HEADER}\n"a\nb",0,0,0,0.5,0.5,0.5',
     "cut short": CLEAN[:-4],
     "never closed": CLEAN.replace("0.25", '"0.25'),
     "workbook": b"PK\x03\x04" + bytes(40),
@@ -105,7 +106,12 @@ def test_one_bad_file_of_a_folder_stores_neither(tmp_path, refused):
     save(tmp_path, CLEAN, "run/correlations.csv")
     joint_file(tmp_path, "a", "a", name="run/qk.csv")
     assert "are both for model a" in refused("ingest", "results", tmp_path / "run")
-    assert "--n-layers is 12" in refused("ingest", "results", save(tmp_path, CLEAN), "--n-layers", 12)
+
+
+@pytest.mark.parametrize("n_layers", [0, 12, 2**40])
+def test_an_impossible_depth_is_refused(tmp_path, refused, n_layers):
+    said = refused("ingest", "results", save(tmp_path, CLEAN), "--n-layers", n_layers)
+    assert f"--n-layers is {n_layers}" in said
 
 
 def test_imported_rows_get_the_views(tmp_path):
