@@ -85,8 +85,9 @@ class Download:
         """Delete the scratch folder."""
         if self._scratch is None or self._lock is None:
             return
-        scratch, lock, self._lock = self._scratch, self._lock, None
-        _remove(scratch, lock)
+        scratch = self._scratch
+        _remove(scratch, self._lock)
+        self._lock = None  # only now, so that a removal cut short by Ctrl-C is repeated
         if self._fetching is not None and not self._fetching.done():
             self._fetching.add_done_callback(lambda _: shutil.rmtree(scratch, ignore_errors=True))
 

@@ -20,16 +20,16 @@ _SECONDS_WORTH_A_COLLECTION = 5.0
 
 def run_in_process(works: Iterator[Work]) -> Generator[tuple[Work, Iterable[Job]], None, None]:
     """A `Runner` that fetches the next checkpoint during this one, so at most two are on disk."""
-    for current, following in itertools.pairwise(itertools.chain(map(Download, works), [None])):
-        assert current is not None
-        try:
-            yield current.work, measure(current, following)
-        except BaseException:
-            if following is not None:
-                following.close()
-            raise
-        finally:
-            current.close()
+    downloads = map(Download, works)
+    held = list(itertools.islice(downloads, 2))  # this one and the next
+    try:
+        while held:
+            yield held[0].work, measure(*held)
+            held[0].close()
+            held = [*held[1:], *itertools.islice(downloads, 1)]
+    finally:
+        for download in held:
+            download.close()
 
 
 def measure(download: Download, following: Download | None = None) -> Iterator[Job]:
