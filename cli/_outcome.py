@@ -21,4 +21,4 @@ def finish(outcome: Outcome) -> None:
     print(f"{len(outcome.stored)} stored, {len(outcome.skipped)} up to date{failed}")
     if outcome.failed:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in outcome.failed.items())
-        raise EigenhouseError(f"These failed. Mend them and run again; the rest will be skipped.{reasons}")
+        raise EigenhouseError(f"These failed. Mend them and run again.{reasons}")

@@ -28,8 +28,8 @@ def commands_page() -> Iterator[str]:
     yield _NOTICE
     yield (
         "Every command takes `-w/--warehouse DIR`; the default is `$EIGENHOUSE_WAREHOUSE`, then\n"
-        "`./eigenhouse-data`. Results go to stdout, and progress and warnings to stderr. A mistake exits with\n"
-        "1 or 2 and one message. Each command is also a [Python function](python.md).\n"
+        "`./eigenhouse-data`. Results go to stdout, and progress and warnings to stderr.\n"
+        "A mistake exits with 1 or 2 and one message. Each command is a [Python function](python.md).\n"
     )
     for name, command in commands():
         yield f"## {name}\n\n{command.help}\n"
@@ -45,8 +45,8 @@ def tables_page() -> Iterator[str]:
     yield _NOTICE
     yield (
         "Layers, heads and components count from 0. An undefined number is NULL. A **probe** is the input\n"
-        "that activations were measured on, and no view pools two probes. `eigenhouse tables NAME` prints the\n"
-        "same descriptions. The schema `internal` is private.\n"
+        "that activations were measured on, and no view pools two probes. `eigenhouse tables NAME` prints\n"
+        "the same descriptions. The schema `internal` is private.\n"
     )
     for kind in ("table", "view"):
         yield f"## {kind.title()}s\n"

@@ -45,8 +45,11 @@ def make_folder(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""
-    if path.is_dir():
-        raise EigenhouseError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        kind = "folder" if path.is_dir() else "device or pipe"
+        raise EigenhouseError(f"{path} is a {kind}. Give the name of a file.")
+    if path.is_symlink():
+        path = Path(os.path.realpath(path))  # the link stays, and its file is replaced
     make_folder(path.parent)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 
@@ -116,6 +117,14 @@ def test_a_failed_query_leaves_the_old_file(refused, tmp_path):
     out.write_text("old")
     refused("sql", "select if(range < 50000, range, error('late')) from range(100000)", "--out", out)
     assert [path.read_text() for path in out.parent.iterdir()] == ["old"]
+
+
+def test_out_replaces_neither_a_pipe_nor_a_link(cli, refused, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "device or pipe" in refused("sql", "select 1", "--out", tmp_path / "pipe")
+    (tmp_path / "link.csv").symlink_to("rows.csv")
+    assert cli("sql", "select 7 as n", "--out", tmp_path / "link.csv").code == 0
+    assert (tmp_path / "rows.csv").read_text() == "n\n7\n"
 
 
 def test_a_mistyped_warehouse_is_not_silently_empty(cli, tmp_path):
