@@ -161,7 +161,7 @@ def _shards_in(index: Path) -> set[str]:
 
 
 def _hidden_bar() -> Any:
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     return functools.partial(tqdm, disable=True)
 

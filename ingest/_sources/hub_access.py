@@ -99,10 +99,11 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _is_from_hub(error: BaseException) -> bool:
+    import httpx2
     from huggingface_hub import errors
 
     own = errors.HFValidationError, errors.FileMetadataError, errors.EntryNotFoundError, JSONDecodeError
-    if isinstance(error, (errors.HTTPError, ConnectionError, TimeoutError, *own)):
+    if isinstance(error, (httpx2.HTTPError, ConnectionError, TimeoutError, *own)):
         return True
     return _is_cut_short(error) or type(error).__module__ == "hf_xet"
 
@@ -139,7 +140,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _asked_wait(error: BaseException) -> float:
-    from huggingface_hub.utils import parse_ratelimit_headers
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
     headers: Mapping[str, str] = getattr(getattr(error, "response", None), "headers", {})
     if (limit := parse_ratelimit_headers(headers)) is not None and limit.remaining == 0:

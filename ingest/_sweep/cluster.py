@@ -108,7 +108,7 @@ class _Queue:
             if self._alone is not None:
                 self._submit(self._alone)
         if self._alone is None and not self._suspects:
-            # Enough to keep every worker busy and make an adaptive cluster grow, yet soon drained.
+            # Enough to keep every worker busy, yet soon drained.
             for work in itertools.islice(self._works, max(2 * workers + 1 - len(self._running), 0)):
                 self._submit(work)
         return bool(self._running)

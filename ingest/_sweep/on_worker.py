@@ -122,7 +122,7 @@ def _unpack(order: Order, folder: Path) -> Work:
 
 def _is_as_planned(source: LocalSource, work: Work) -> bool:
     try:
-        return source.stamp() == work.tasks[0].memo["stamp"]
+        return source.stamp() == str(work.tasks[0].memo["stamp"])
     except OSError:
         return False
 
