@@ -103,3 +103,16 @@ def test_a_mistake_stores_nothing(warehouse, given, message):
     with pytest.raises(EigenhouseError, match=message):
         record(tiny_model(), **{"model": "run", "step": 0, "only": "weights"} | given)
     assert not warehouse.exists()
+
+
+def test_wrappers_are_looked_through():
+    model, given = tiny_model(), {"tokenizer": tiny_tokenizer(), **PROBE}
+    wrapped = torch.nn.DataParallel(torch.compile(model, backend="eager"))
+    for name, module in (("bare", model), ("wrapped", wrapped)):
+        record(module, model=name, step=0, **given)
+    for table in ("qk_pca", "weight_spectra"):
+        bare, other = (
+            rows(f"select * exclude (model) from {table} where model = '{name}' order by all")
+            for name in ("bare", "wrapped")
+        )
+        assert bare and bare == other
