@@ -107,19 +107,26 @@ class Measurer:
     def _supported(self, n_rows: int, width: int) -> int:
         return min(self.components, supported_components(n_rows, width))
 
+    def _grouped_alike(self, queries: Summary, keys: Summary) -> list[Summary]:
+        """A sequence must leave the queries and the keys at once, so a side that lacks some is read again."""
+        if queries.sequences is None or keys.sequences is None:
+            return [
+                side if side.sequences is None else self._summarise(side.files, None)
+                for side in (queries, keys)
+            ]
+        shared = np.union1d(queries.sequences, keys.sequences)
+        sides = (queries, queries.sequences), (keys, keys.sequences)
+        return [
+            side if len(own) == len(shared) else self._summarise(side.files, shared) for side, own in sides
+        ]
+
     def _pair(self, queries: Summary, keys: Summary, key: Head) -> Pair:
         if (width := queries.moments.width) != keys.moments.width:
             raise EigenhouseError(
                 f"{queries.files.paths[0]} has vectors of {width} numbers, and its keys in {key} have "
                 f"{keys.moments.width}, so they have no joint PCA. Check that one model made both."
             )
-        # A sequence must leave the queries and the keys at once, so a side that lacks some is read again.
-        known = queries.sequences is not None and keys.sequences is not None
-        shared = np.union1d(queries.sequences, keys.sequences) if known else None
-        queries, keys = (
-            side if np.array_equal(side.sequences, shared) else self._summarise(side.files, shared)
-            for side in (queries, keys)
-        )
+        queries, keys = self._grouped_alike(queries, keys)
         fit = self.backend.fit_joint(queries, keys, self._supported(queries.n_rows + keys.n_rows, width))
         points = {
             kind: Rows(

@@ -167,7 +167,7 @@ def _vectors(column: pa.Array, width: int, path: Path, numbers: NDArray[Any]) ->
     vectors: NDArray[Any] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
     # NaN fails both comparisons, and a null has become NaN.
     if not (float(vectors.min()) > -_MAX_VALUE and float(vectors.max()) < _MAX_VALUE):
-        usable = (np.abs(vectors.astype(np.float64)) < _MAX_VALUE).all(axis=1)
+        usable = np.abs(vectors.astype(np.float64)).max(axis=1) < _MAX_VALUE
         _refuse(~usable, path, numbers, "the vector holds NaN, infinity or a null")
     return vectors
 
@@ -196,4 +196,4 @@ def _ids(ids: pa.Array, path: Path) -> NDArray[Any]:
         raise EigenhouseError(
             f"{path} has an {_SEQUENCE} of {ids.type}. Save numbers, or names in UTF-8."
         ) from error
-    return np.array(hashes, np.int64)[names.indices.to_numpy()]
+    return np.asarray(np.take(hashes, names.indices.to_numpy()), np.int64)

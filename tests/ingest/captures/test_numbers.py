@@ -179,3 +179,14 @@ def test_vectors_of_any_number_type(tmp_path, dtype):
     ingest_captures(tmp_path / "m", components=1)
     expected = pearsonr(PCA(1, svd_solver="full").fit_transform(values.astype(float))[:, 0], rows["position"])
     assert fetch("select correlation from head_pca") == [(pytest.approx(expected.statistic, abs=1e-12),)]
+
+
+def test_keys_without_sequences_leave_the_joint_fit_without_errors(tmp_path):
+    queries, keys = head_rows("q"), head_rows("k")
+    write_head(tmp_path / "m", "l00h00q", queries)
+    write_head(tmp_path / "m", "l00h00k", {name: keys[name] for name in ("position", "vector")})
+    ingest_captures(tmp_path / "m", n_kv_heads=1)
+    ((*values, error),) = fetch("select explained_variance, r_q, r_k, r_q_se from qk_pca where pc = 0")
+    np.testing.assert_allclose(values, joint(queries, keys)[1], atol=1e-9)
+    assert error is None
+    assert ("no_standard_errors",) in fetch("select kind from warnings")
