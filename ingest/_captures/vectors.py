@@ -165,8 +165,10 @@ def _width(column: pa.Array, width: int | None, path: Path, numbers: NDArray[Any
 
 def _vectors(column: pa.Array, width: int, path: Path, numbers: NDArray[Any]) -> NDArray[Any]:
     vectors: NDArray[Any] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
-    # NaN fails both comparisons, and a null has become NaN.
-    if not (float(vectors.min()) > -_MAX_VALUE and float(vectors.max()) < _MAX_VALUE):
+    # One quick pass clears a good batch. NaN fails the comparison, and a null has become NaN.
+    with np.errstate(all="ignore"):
+        is_clear = float(np.vdot(vectors, vectors)) < _MAX_VALUE
+    if not is_clear:
         usable = np.abs(vectors.astype(np.float64)).max(axis=1) < _MAX_VALUE
         _refuse(~usable, path, numbers, "the vector holds NaN, infinity or a null")
     return vectors
