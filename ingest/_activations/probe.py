@@ -68,7 +68,7 @@ def load_tokens(source: Path | LiveModel, options: Options) -> Tokens:
         context_length=context,
         n_sequences=len(ids),
         n_tokens=len(tokens),
-        input_hash=hashlib.sha256(np.concatenate([lengths, tokens]).astype("<i8")).hexdigest()[:32],
+        input_hash=hashlib.sha256(np.concatenate([lengths, tokens]).astype("<i8").data).hexdigest()[:32],
         source=probe.identity.source,
     )
     return Tokens(ids, lengths, probe.identity, facts, tuple(findings))

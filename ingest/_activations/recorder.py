@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -93,9 +92,9 @@ class LayerRecord:
             self.before.add(*self._unrotate(seen, self.rotation), batch)
             self.tables.add(_as_one_head(seen, self.rotation), batch)
 
-    def _unrotate(self, seen: Attention, rotation: Rotation) -> Any:
+    def _unrotate(self, seen: Attention, rotation: Rotation) -> tuple[Tensor, Tensor]:
         # Undoing the rotation is cheaper, but its rounding follows position, which stored vectors must not.
-        return unrotated(seen) if self._exact else rotation.undo(seen)
+        return (self._exact and unrotated(seen)) or rotation.undo(seen)
 
 
 def _as_one_head(seen: Attention, rotation: Rotation) -> Tensor:

@@ -129,7 +129,7 @@ class TableMaker:
             # Dynamic and long scaling choose their frequencies by the last position.
             ids = torch.from_numpy(np.append(positions, length - 1)).to(like.device)
             arguments = self.call.arguments | {"position_ids": ids.expand(*like.shape[:-2], 1, -1)}
-            call = inspect.BoundArguments(self.call.signature, arguments)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(self.call.signature, arguments)
             cos, sin = rotation.read(module.forward(*call.args, **call.kwargs))
             stream = stream or MomentStream(2 * cos.shape[-1])
             stream.add(torch.cat([cos, sin], dim=-1)[:-1].cpu().numpy(), positions)

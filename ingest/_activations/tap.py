@@ -40,7 +40,7 @@ class Attention:
     def with_tables(self, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """Return the queries and keys that the same input gives with other rotary tables."""
         assert self.call is not None
-        call = inspect.BoundArguments(self.call.signature, self.call.arguments | {TABLES: tables})  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self.call.signature, self.call.arguments | {TABLES: tables})
         seen: list[Tensor] = []
 
         def keep(_: Any, q: Tensor, k: Tensor) -> None:
@@ -58,7 +58,7 @@ def tapped(model: Any, receive: Callable[[Attention], None]) -> Iterator[None]:
     calls: dict[Any, inspect.BoundArguments] = {}
 
     def remember(module: Any, given: Any, named: Any) -> None:
-        calls[module] = _signature(type(module)).bind(*given, **named)
+        calls[module] = _signature(module.__class__).bind(*given, **named)
 
     def listen(module: Any, q: Tensor, k: Tensor) -> None:
         receive(Attention(module, q, k, calls.get(module)))
@@ -66,7 +66,7 @@ def tapped(model: Any, receive: Callable[[Attention], None]) -> Iterator[None]:
 
     with ExitStack() as hooks, _listening(listen), _dispatching(model):
         for module in model.modules():
-            if TABLES in _signature(type(module)).parameters:
+            if TABLES in _signature(module.__class__).parameters:
                 hooks.enter_context(module.register_forward_pre_hook(remember, with_kwargs=True))
             if fused := FUSED_PROJECTIONS.get(type(module).__name__):
                 hook = functools.partial(_split_output, module, fused[1])
@@ -113,7 +113,7 @@ def _dispatching(model: Any) -> Iterator[None]:
 def _attend(kind: str, module: Any, query: Tensor, key: Tensor, *given: Any, **named: Any) -> Any:
     if listener := _listener.get(None):
         listener(module, query, key)
-    attend = AttentionInterface()["sdpa"] if kind == "sdpa" else _own_eager(type(module))
+    attend = AttentionInterface()["sdpa"] if kind == "sdpa" else _own_eager(module.__class__)
     return attend(module, query, key, *given, **named)
 
 

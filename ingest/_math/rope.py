@@ -33,13 +33,13 @@ def rotate_moments(vectors: Moments, table: Moments, pairing: Pairing) -> Moment
     those products is a product of moments.
     """
     d, n_pairs = vectors.width, table.width // 2
-    source, column, sign = np.tile(np.arange(d), (2, 1)), np.zeros((2, d), np.intp), np.zeros((2, d))
+    sources, columns, signs = np.tile(np.arange(d), (2, 1)), np.zeros((2, d), np.intp), np.zeros((2, d))
     for own, partner, direction in ((pairing.first, pairing.second, -1), (pairing.second, pairing.first, 1)):
-        source[1, own] = source[0, partner]
-        column[:, own] = np.arange(2 * n_pairs).reshape(2, n_pairs)
-        sign[:, own] = [[1], [direction]]
-    unrotated = np.append(sign[0] == 0, np.zeros(d))
-    source, column, sign = source.ravel(), column.ravel(), sign.ravel()
+        sources[1, own] = sources[0, partner]
+        columns[:, own] = np.arange(2 * n_pairs).reshape(2, n_pairs)
+        signs[:, own] = [[1], [direction]]
+    unrotated = np.append(signs[0] == 0, np.zeros(d))
+    source, column, sign = sources.ravel(), columns.ravel(), signs.ravel()
 
     x_mean = vectors.mean[..., source]
     x_cov = vectors.scatter[..., source[:, None], source] / vectors.count[..., None, None]
