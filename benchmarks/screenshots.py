@@ -8,7 +8,11 @@ from benchmarks.browser import Tab, chromium
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 # The page, its choices, and the last panel to show.
 SHOTS = {
-    "dimensionality.png": ("dimensionality-modular-addition-*.html", "matrix=W_out", "trajectory"),
+    "dimensionality.png": (
+        "dimensionality-modular-addition-*.html",
+        "matrix=W_out&checkpoint=checkpoint_epoch_02000",
+        "trajectory",
+    ),
     "heads.png": ("heads-smollm2-135m-*.html", "", "control"),
 }
 

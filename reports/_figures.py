@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import vl_convert
 
-from eigenhouse.reports._controls import Control, State, holds, settle
+from eigenhouse.reports._controls import Control, Option, State, Value, holds, settle
 from eigenhouse.reports._folder import Draft
 from eigenhouse.reports._parts import Chart, Page, Spec, file_stem
 from eigenhouse.reports._reader import Reader
@@ -14,7 +14,7 @@ def write_figures(draft: Draft, page: Page, chart: Chart, controls: Sequence[Con
     """Write a chart as its page first shows it, or once for each option of `figure_for_each`."""
     stem = f"{page.stem}-{chart.id}"
     choices: dict[str, State] = {
-        file_stem(stem, str(option.value)): {control.name: option.value}
+        file_stem(stem, str(option.value)): _offering(option) | {control.name: option.value}
         for control in controls
         if control.name == chart.figure_for_each
         for option in control.options
@@ -24,6 +24,11 @@ def write_figures(draft: Draft, page: Page, chart: Chart, controls: Sequence[Con
             svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
             draft.write(f"{name}.svg", svg)
             draft.write(f"{name}.pdf", vl_convert.svg_to_pdf(svg))
+
+
+def _offering(option: Option) -> dict[str, Value]:
+    """Return values of the earlier controls under which an option is on offer."""
+    return {name: values[0] for name, values in option.when.items()}
 
 
 def _filled(chart: Chart, state: State, reader: Reader) -> Spec | None:

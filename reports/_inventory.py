@@ -14,7 +14,8 @@ _RESULTS = """
 select model, checkpoint, phase, step, note, probe, tables
 from checkpoints inner join jobs using (model, checkpoint)
 order by coalesce(starts_with(note, 'Toy'), false), family nulls last,
-    max(n_parameters) over (partition by model) nulls last, natural_order(lower(model)), model, ordinal, natural_order(probe)
+    max(n_parameters) over (partition by model) nulls last, natural_order(lower(model)),
+    model, ordinal, natural_order(probe)
 """
 
 

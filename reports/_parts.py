@@ -11,6 +11,7 @@ from eigenhouse.reports._queries import Query
 from eigenhouse.reports._reader import Reader
 
 Spec = dict[str, Any]
+_HALF_A_PAGE = 580  # pixels
 
 
 class Variant(NamedTuple):
@@ -43,6 +44,11 @@ class Chart:
     clicks: Sequence[str] = ()  # controls that a click on a mark sets, from its columns of the same name
     figure_for_each: str | None = None  # a control whose every option deserves a figure of its own
     empty: str = "Nothing is stored for this selection."
+
+    @property
+    def shares_a_row(self) -> bool:
+        """Long labels may need the whole width after all."""
+        return self.half and all(spec["usermeta"]["minWidth"] <= _HALF_A_PAGE for spec, _ in self.variants)
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,9 @@ def display(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}".replace("-", "−")
     if isinstance(value, float):
-        plain = value == 0 or 0.001 <= abs(value) < 1e9
-        return format(value, ",.3f" if plain else ".1e").replace("-", "−")
+        if value == 0 or 1e-4 <= abs(value) < 1e9:
+            return decimal(value, 4 if 0 < abs(value) < 1e-3 else 3)
+        return f"{value:.1e}".replace("-", "−")
     return str(value)
 
 

@@ -11,6 +11,7 @@ select
     model,
     layer,
     alpha,
+    alpha_tail,
     stable_rank
 from weight_metrics
 inner join latest using (model, checkpoint)

@@ -76,7 +76,7 @@ const WIDGETS = {
       const index = offered.findIndex((option) => option.value === value);
       input.max = offered.length - 1;
       input.value = index;
-      input.ariaValueText = element.querySelector("output").textContent = offered[index].label;
+      input.ariaValueText = element.querySelector("bdi").textContent = offered[index].label;
     },
     read: (input, offered) => offered[input.valueAsNumber].value,
   },

@@ -1,11 +1,13 @@
 """The look that every chart shares, and encodings that several use."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import altair as alt
 
 from eigenhouse.reports._charts.palette import FAINT, HEAD_TYPES, INK, KEYS, MUTED, QUERIES, RULE
+from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._parts import Spec
 
 # Altair's chart classes share no useful static type, and most of its options are untyped keywords.
@@ -97,6 +99,12 @@ def tooltips(**titles: str) -> list[alt.Tooltip]:
 def legend(entry_width: int, indent: int = 70, **options: Any) -> alt.Legend:
     """Return a legend that wraps. The plot's own width will not do: it is known only after the layout."""
     return alt.Legend(columns={"expr": f"max(1, floor((full_width - {indent}) / {entry_width}))"}, **options)
+
+
+def model_labels(models: Iterable[Model]) -> str:
+    """Return the expression for a model's label, which says if it is a toy."""
+    toys = json.dumps([model.name for model in models if model.is_toy])
+    return f"datum.value + (indexof({toys}, datum.value) < 0 ? '' : ' (toy)')"
 
 
 def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -> alt.Color:

@@ -1,6 +1,5 @@
 """Charts with a row, a line or a small plot for each model."""
 
-import json
 from collections.abc import Sequence
 
 import altair as alt
@@ -15,6 +14,7 @@ from eigenhouse.reports._charts.common import (
     head_type_colour,
     in_type_order,
     legend,
+    model_labels,
     rows,
     side_colour,
     tooltips,
@@ -36,18 +36,12 @@ def _colours(models: Models) -> dict[str, str]:
     return {model.name: model.colour for model in models}
 
 
-def _labels(models: Models) -> str:
-    """Return the expression for a model's label, which says if it is a toy."""
-    toys = json.dumps([model.name for model in models if model.is_toy])
-    return f"datum.value + (indexof({toys}, datum.value) < 0 ? '' : ' (toy)')"
-
-
 def _model_axis(models: Models) -> alt.Y:
     return alt.Y(
         "model:N",
         title=None,
         scale=alt.Scale(domain=list(_colours(models))),
-        axis=alt.Axis(labelColor=INK, labelExpr=_labels(models)),
+        axis=alt.Axis(labelColor=INK, labelExpr=model_labels(models)),
     )
 
 
@@ -70,7 +64,7 @@ def _heatmap(
     tips = {"model": "Model", "checkpoint": "Checkpoint", column: title.partition(" (")[0]}
     tips |= {measure.column: f"{measure.title}:.3f", count: count.removeprefix("n_").title()}
     cells = rows().transform_filter(f"isValid({value})").encode(**place, tooltip=tooltips(**tips))
-    dark = f"luminance(scale('color', {value})) < 0.22"
+    dark = f"luminance(scale('color', {value})) < 0.26"
     numbers = cells.mark_text(fontSize=11, color={"expr": f"{dark} ? 'white' : '{INK}'"})
     chart = alt.layer(
         dashes,
@@ -99,7 +93,11 @@ def component_heatmap(models: Models, measure: Measure, n_components: int) -> Sp
 def _model_lines(models: Models, chart: AnyChart) -> AnyChart:
     """Colours repeat after ten models, so shapes tell those apart. Pointing at one fades the others."""
     key = legend(
-        _label_room(models) + 15, symbolOpacity=1, labelLimit=LONGEST_LABEL, labelExpr=_labels(models)
+        _label_room(models) + 15,
+        symbolOpacity=1,
+        symbolLimit=0,
+        labelLimit=LONGEST_LABEL,
+        labelExpr=model_labels(models),
     )
     colours = [model.colour for model in models]
     shapes = [_SHAPES[colours[:place].count(colour) % len(_SHAPES)] for place, colour in enumerate(colours)]
@@ -140,8 +138,8 @@ def forecast(models: Models, column: str, title: str, lengths: Sequence[int]) ->
 
 
 def portraits(models: Models) -> Spec:
-    marks = portrait_layers(colour_by("model", _colours(models), None), size=14, brief=True)
-    header = alt.Header(labelLimit=185, labelExpr=_labels(models))
+    marks = portrait_layers(colour_by("model", _colours(models), None), size=20, brief=True)
+    header = alt.Header(labelExpr=f"truncate({model_labels(models)}, 30, 'center')")
     chart = marks.properties(width=190, height=190).facet(
         alt.Facet("model:N", title=None, sort=list(_colours(models)), header=header),
         data=alt.NamedData("rows"),

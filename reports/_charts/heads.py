@@ -37,7 +37,7 @@ def portrait_layers(colour: alt.Color, *, size: int, brief: bool = False) -> Any
     y = alt.Y("r_k:Q", title="r_k" if brief else "r_k (keys)", scale=alt.Scale(domain=[-1, 1]))
     return (
         alt.Chart()
-        .mark_circle(size=size, opacity=0.45 if brief else 0.85)
+        .mark_circle(size=size, opacity=0.6 if brief else 0.85)
         .encode(
             x=x.axis(values=[0, 0.3, 0.7, 1], grid=True, format="~g"),
             y=y.axis(values=[-1, -0.7, -0.3, 0, 0.3, 0.7, 1], tickCount=7, format="~g"),
@@ -86,9 +86,9 @@ def _any_head_map(measure: Measure | None) -> Spec:
             color=head_type_colour() if measure is None else measure.colour(),
             tooltip=tooltips(layer="Layer", head="Head", **shown),
         ).properties(name="cells"),
-        rows("sampled").mark_circle(
-            size=30, color="white", stroke=INK, strokeWidth=0.8, opacity=1, cursor="pointer"
-        ),
+        rows("sampled")
+        .transform_filter("!on_paper")
+        .mark_circle(size=30, color="white", stroke=INK, strokeWidth=0.8, opacity=1, cursor="pointer"),
         chosen.mark_rect(filled=False, stroke="white", strokeWidth=5),
         chosen.mark_rect(filled=False, stroke=INK, strokeWidth=2.5),
     )
@@ -184,7 +184,7 @@ def spectra() -> Spec:
 def projections(across: int, up: int) -> Spec:
     chart = rows().transform_calculate(side="datum.kind == 'q' ? 'Queries' : 'Keys'")
     free = alt.Scale(zero=False, padding=8, nice=False)
-    chart = chart.mark_point(filled=True, size=34, opacity=0.85).encode(
+    chart = chart.mark_point(filled=True, size=42, opacity=0.85).encode(
         x=alt.X(f"pc{across}:Q", title=f"PC{across}", scale=free, axis=alt.Axis(tickCount=6)),
         y=alt.Y(f"pc{up}:Q", title=f"PC{up}", scale=free, axis=alt.Axis(grid=False)),
         color=Measure("position", "Position", "viridis", None)

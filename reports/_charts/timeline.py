@@ -84,9 +84,11 @@ class Timeline:
         return {
             "title": "Step (checkpoints evenly spaced)" if self._by_step else "Checkpoint",
             "values": {"expr": f"sequence(0, {count}, max(1, ceil({count * room} / max(width, 1))))"},
-            "labelExpr": "labels[datum.value]",
+            # Checkpoints' names differ at their ends.
+            "labelExpr": "truncate(labels[datum.value], 20, 'left')",
             "labelAngle": 0 if self._by_step else -40,
-            "labelLimit": 130,
+            "labelAlign": "center" if self._by_step else "right",
+            "labelBaseline": "top",
             "labelOverlap": False,
             "labelFlush": False,
         }

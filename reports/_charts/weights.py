@@ -124,7 +124,7 @@ def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
 def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = False) -> AnyChart:
     """Return bars of `singular_value` by `rank`. Where ranks were skipped, a bar spans them too."""
     spans = chart.transform_window(following="lead(rank)", sort=[alt.SortField("rank")]).transform_calculate(
-        start="datum.rank - 0.42", end="(datum.following || datum.rank + 1) - 0.58"
+        start="datum.rank - 0.37", end="(datum.following || datum.rank + 1) - 0.63"
     )
     if log:
         spans = spans.transform_filter("datum.singular_value > 0")

@@ -159,7 +159,7 @@ def _control(reader: Reader, last: Last, where: Sequence[str]) -> Iterator[Secti
             "against-rope",
             "Measured against RoPE only",
             "A filled dot is measured, and an open one is what rotation would give if the vectors before it "
-            "ignored position, so the line between them is what rotation does not explain.",
+            "ignored position.",
             always(charts.against_control(models)),
             [measured],
             half=True,

@@ -194,7 +194,7 @@ def test_figures_are_written_for_every_chart_without_torch(out, tmp_path):
             "m",
             f"s{step}",
             step=step,
-            weight_spectra=[spectrum(m, values, layer=0) for m in ("W_in", "W_out")],
+            weight_spectra=[spectrum(m, values, layer=0) for m in ("W_in", "odd.w")],
         )
     script = (
         "import sys; from eigenhouse.cli import main\ntry: main()\nfinally: assert 'torch' not in sys.modules"
@@ -202,10 +202,11 @@ def test_figures_are_written_for_every_chart_without_torch(out, tmp_path):
     figures = tmp_path / "figures"
     subprocess.run([sys.executable, "-c", script, "report", "--out", out, "--figures", figures], check=True)
     svgs = sorted(figures.glob("*.svg"))
-    assert len(svgs) == 5  # a trajectory, and for each matrix a heatmap and a spectrum
+    assert len(svgs) == 4  # a trajectory, a heatmap, and each matrix's spectrum
     assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in svgs)
-    (drawn,) = figures.glob("*spectrum-w-out*.svg")
-    assert "Participation ratio 1.47 of 2" in ElementTree.parse(drawn).getroot().itertext()
+    (drawn,) = figures.glob("*spectrum-odd-w*.svg")
+    words = set(ElementTree.parse(drawn).getroot().itertext())
+    assert {"Participation ratio 1.47 of 2", "odd.w, layer 0 at s2"} <= words
 
 
 def test_every_chart_is_valid_vega_lite(study):
