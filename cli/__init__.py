@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 
 __all__ = ["main"]
 
@@ -12,6 +14,9 @@ def main() -> None:
     # would be a fifth of a short query.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Piped results are UTF-8 whatever the locale. A terminal keeps its own encoding.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     from eigenhouse.cli._app import run
 
     run()

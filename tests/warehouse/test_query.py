@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import duckdb
 import pyarrow.parquet as pq
@@ -125,6 +127,12 @@ def test_out_replaces_neither_a_pipe_nor_a_link(cli, refused, tmp_path):
     (tmp_path / "link.csv").symlink_to("rows.csv")
     assert cli("sql", "select 7 as n", "--out", tmp_path / "link.csv").code == 0
     assert (tmp_path / "rows.csv").read_text() == "n\n7\n"
+
+
+def test_piped_results_are_utf8_in_any_locale():
+    command = [sys.executable, "-m", "eigenhouse.cli", "sql", "select chr(27169) as name"]
+    ran = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "模" in ran.stdout.decode()
 
 
 def test_a_mistyped_warehouse_is_not_silently_empty(cli, tmp_path):
