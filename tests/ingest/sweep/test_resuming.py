@@ -145,8 +145,9 @@ def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(hub, tmp_path, se
 
     hub.on_download = kill_at_the_sixth
     with subprocess.Popen([*COMMAND, hub.repo, *flags], stderr=subprocess.PIPE, text=True) as sweep:
-        assert "Traceback" not in sweep.communicate()[1]
-    assert sweep.returncode == (-sent if sent == signal.SIGKILL else 130)
+        said = sweep.communicate()[1]
+    assert "Traceback" not in said
+    assert sweep.returncode == (-sent if sent == signal.SIGKILL else 130), said
     assert bool(list(downloads_folder().iterdir())) == (sent == signal.SIGKILL)
     finished = fetch(
         "select distinct revision from checkpoints join weight_spectra using (model, checkpoint)"
