@@ -1,0 +1,44 @@
+"""Writers, readers and cleaners for one warehouse, each to be run in a process of its own."""
+
+from eigenhouse.warehouse import connect, vacuum
+from tests.support.rows import put
+
+N_HEADS = 20
+
+
+def write(warehouse, writer, n_rounds):
+    """Add checkpoints of one model, and keep replacing a job that every writer wants."""
+    for round_ in range(n_rounds):
+        stamp = writer + round_ / 100
+        heads = [{"layer": 0, "head": head} for head in range(N_HEADS)]
+        tables = {
+            "qk_pca": [head | {"pc": 0, "r_q": stamp} for head in heads],
+            "head_position": [head | {"kind": "q", "position_variance": stamp} for head in heads],
+        }
+        put("run", f"{writer}-{round_}", warehouse=warehouse, step=100 * writer + round_, **tables)
+        put("contested", warehouse=warehouse, **tables)
+
+
+def read(warehouse, stop):
+    """Until the file `stop` appears, check that every job is whole. Return how many each look found."""
+    seen = []
+    while not seen or not stop.exists():
+        with connect(warehouse) as connection:
+            jobs = connection.sql(
+                "select count(*), bool_and(r_q is not distinct from position_variance), count(distinct r_q), "
+                "bool_and(model = 'contested' or step is not null) "
+                "from qk_pca full join head_position using (model, checkpoint, head) "
+                "left join checkpoints using (model, checkpoint) group by model, checkpoint"
+            ).fetchall()
+            assert connection.sql("from warnings where kind = 'damaged'").fetchall() == []
+        assert set(jobs) <= {(N_HEADS, True, 1, True)}
+        seen.append(len(jobs))
+    return seen
+
+
+def clean(warehouse, stop, grace_hours):
+    """Vacuum until the file `stop` appears. Return the number of files deleted."""
+    deleted = 0
+    while not stop.exists():
+        deleted += vacuum(warehouse=warehouse, grace_hours=grace_hours).n_deleted
+    return deleted + vacuum(warehouse=warehouse, grace_hours=grace_hours).n_deleted
