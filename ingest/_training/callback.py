@@ -101,7 +101,7 @@ class EigenhouseCallback(TrainerCallback):
 
 
 def _refuse_sharding(args: Any) -> None:
-    from transformers.integrations import is_deepspeed_zero3_enabled
+    from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
     # On every process, since one that went on alone to gather the weights would wait for ever.
     if args.fsdp or is_deepspeed_zero3_enabled():
