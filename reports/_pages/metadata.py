@@ -103,9 +103,15 @@ def _join_keys(reader: Reader, model: Model, table: Table) -> list[str]:
     names = {column.name for column in table.columns}
     if {"model", "checkpoint"} <= names:
         return ["model", "checkpoint"]
-    of_model = f"checkpoints where model = {literal(model.name)}"
-    for keys in (["model", "step"], ["model", "phase", "step"]):
-        shared = f"select 1 from {of_model} and step not null group by {', '.join(keys)} having count(*) > 1"
-        if set(keys) <= names and not reader.rows(shared):
-            return keys
-    return []
+    if not {"model", "step"} <= names:
+        return []
+    of_model = f"model = {literal(model.name)}"
+    keys = ["model", "step"]
+    # A `phase` that matches none of the model's means something else, such as `eval`.
+    in_phase = f"select 1 from checkpoints semi join {quote_name(table.name)} using (model, phase)"
+    if "phase" in names and reader.rows(f"{in_phase} where {of_model} limit 1"):
+        keys.append("phase")
+    shared = f"group by {', '.join(keys)} having count(*) > 1"
+    return (
+        [] if reader.rows(f"select 1 from checkpoints where {of_model} and step not null {shared}") else keys
+    )

@@ -35,7 +35,7 @@ select
     phase,
     step,
     counted.n_heads,
-    counted.n_heads / total as share
+    counted.n_heads / total as share  -- noqa: RF04
 from counted
 inner join checkpoints using (model, checkpoint)
 order by model, probe, ordinal, head_type;

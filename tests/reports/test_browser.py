@@ -142,6 +142,18 @@ def test_metadata_is_drawn_at_checkpoints_and_a_gap_stays_a_gap(tab, study):
     assert [marker["x"] for marker in marks(page, "trajectory", "loss_marker")] == [3]
 
 
+def test_metadata_of_another_phase_is_not_drawn_at_the_same_step(tab, tmp_path):
+    for step, phase in enumerate("ab"):
+        put("m", phase, phase=phase, step=step, weight_spectra=[spectrum("W_in", [2, 1])])
+    (tmp_path / "log.csv").write_text("phase,step,loss\na,0,9\na,1,8\nb,0,7\nb,1,6\n")
+    ingest_metadata(tmp_path / "log.csv", model="m")
+    page = tab.open(next(build_report(tmp_path / "out").parent.glob("dimensionality-*")))
+    assert [row["value"] for shown in page.evaluate(_SHOWN) for row in shown["rows"] if "value" in row] == [
+        9,
+        6,
+    ]
+
+
 def test_a_query_head_shows_the_keys_that_it_shares(tab, study):
     tab.open(study.page("dimensionality-shared"))
     page = choose(tab, group="Attention", head="3", matrix="W_K")
