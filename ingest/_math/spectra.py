@@ -74,7 +74,7 @@ def _by_qr(blocks: Iterable[Floats]) -> Doubles:
     assert triangle is not None
     finite &= np.isfinite(triangle).all(axis=(1, 2))
     triangle[~finite] = 0
-    values = np.abs(np.linalg.svd(triangle, compute_uv=False), dtype=np.float64)  # LAPACK can give -0.0
+    values: Doubles = np.abs(np.linalg.svd(triangle, compute_uv=False))  # LAPACK can give -0.0
     values[~finite] = np.nan
     return values
 

@@ -44,4 +44,5 @@ def _is_labelled(notes: Notes) -> bool:
 def _fits(column: str, value: Any) -> bool:
     if column not in _TYPES or value is None:
         return column in _TYPES
-    return type(value) is _TYPES[column] and (type(value) is bool or 0 < value < 2**31)
+    in_range = isinstance(value, bool) or (isinstance(value, int) and 0 < value < 2**31)
+    return in_range and type(value) is _TYPES[column]

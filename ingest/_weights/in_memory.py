@@ -97,7 +97,8 @@ def _tensor(name: str, value: torch.Tensor) -> Tensor:
         row_size = max(rows[:1].numel(), 1)
         first = start // row_size
         flat = rows[first : -(-stop // row_size)].reshape(-1)
-        return flat[start - first * row_size : stop - first * row_size].cpu().to(wide).numpy(force=True)
+        wanted = flat[start - first * row_size : stop - first * row_size]
+        return np.asarray(wanted.cpu().to(wide).numpy(force=True))
 
     shape = tuple(value.shape)
     address = (value.device, value.data_ptr(), shape, value.stride())
@@ -106,7 +107,7 @@ def _tensor(name: str, value: torch.Tensor) -> Tensor:
 
 def _adapter_config(model: torch.nn.Module) -> dict[str, Any] | None:
     holders = (getattr(part, "peft_config", None) for part in (model, getattr(model, "module", None)))
-    configs = next(filter(None, holders), {})
+    configs: Mapping[str, Any] = next(filter(None, holders), {})
     if len(configs) > 1:
         raise EigenhouseError(f"The model has the adapters {list(configs)}. Save one, and ingest its folder.")
     return next((dict(config.to_dict()) for config in configs.values()), None)

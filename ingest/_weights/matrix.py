@@ -107,8 +107,8 @@ def spectrum(matrix: Matrix, device: str | None = None) -> Doubles:
     tensor = matrix._tensor
     if tensor.factors is not None:
         left, right = tensor.factors()
-        left, right = (left, matrix._cut(right)) if matrix.name == "W_O" else (matrix._cut(left), right)
-        values = spectra.product_singular_values(_stacked(left), _stacked(right))
+        pair = (left, matrix._cut(right)) if matrix.name == "W_O" else (matrix._cut(left), right)
+        values = spectra.product_singular_values(*map(_stacked, pair))
         padded = np.pad(values, [(0, 0), (0, min(matrix.shape[-2:]) - values.shape[1])])
         return np.where(np.isnan(values[:, :1]), np.nan, padded)
     if matrix._heads is None:

@@ -87,7 +87,7 @@ def _scaled(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> Tensor
         first, last = start // n_columns, -(-stop // n_columns)
         expert, row = np.divmod(np.arange(first, last), n_rows)
         scales = scale.values().reshape(grid)[expert % grid[0], row // height]
-        spread = np.repeat(scales, width, axis=1)[:, :n_columns].reshape(-1)
+        spread: Floats = np.repeat(scales, width, axis=1)[:, :n_columns].reshape(-1)
         with np.errstate(all="ignore"):
             return codes.read(start, stop) * spread[start - first * n_columns : stop - first * n_columns]
 

@@ -127,9 +127,9 @@ def file_tensor(name: str, shape: tuple[int, ...], dtype: str, path: Path, offse
 
 def _decode(raw: np.ndarray[Any, Any], dtype: str) -> Floats:
     if dtype == "bfloat16":  # the upper half of a float32
-        return np.left_shift(raw.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        return np.asarray(np.left_shift(raw.view("<u2"), 16, dtype=np.uint32)).view(np.float32)
     if dtype.startswith("float8"):
-        return _float8_values(dtype)[raw]
+        return np.asarray(_float8_values(dtype)[raw])
     values = raw.view(f"<f{FLOAT_BYTES[dtype]}")
     return values.astype(np.float32) if dtype == "float16" else values
 
