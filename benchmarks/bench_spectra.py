@@ -7,6 +7,7 @@ start from matrices that are already in memory.
 import functools
 import importlib.util
 import json
+import logging
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,12 +28,14 @@ def run(scratch: Path) -> Iterator[Row]:
     yield Row("a whole ingest of those spectra against the same loop", whole, numpy)
     yield Row("spectra of SmolLM2-135M against torch.linalg.svdvals in float32", ours, torch)
     if _install_weightwatcher(scratch / "packages"):
-        (ours, theirs), _ = isolated(_race_weightwatcher, scratch)
-        yield Row("spectra and whole layers against WeightWatcher's analyze()", ours, theirs, at_most=1 / 6)
+        (ours, whole, theirs), _ = isolated(_race_weightwatcher, scratch)
+        yield Row("spectra against WeightWatcher's analyze() on the same matrices", ours, theirs, "s", 1 / 6)
+        yield Row("a whole ingest, by head and by layer, against the same analyze()", whole, theirs)
     deep, shallow = (_peak(scratch, f"layers-{n}", n_layers=n, n_tokens=2048, width=512) for n in (64, 4))
     yield Row("spectra: peak memory for 64 layers against 4", deep, shallow, unit="MB", at_most=1.15)
     wide = _peak(scratch, "embedding", n_layers=0, n_tokens=150_000, width=2048)
-    yield Row("spectra: peak memory for a 150,000 x 2,048 bfloat16 embedding", wide, unit="MB", at_most=1430)
+    name = "spectra: peak memory for a 150,000 x 2,048 bfloat16 embedding"
+    yield Row(name, wide, unit="MB", at_most=1.5e9 / 2**20)
 
 
 def _ingest(scratch: Path, *analyzers: str) -> None:
@@ -74,8 +77,16 @@ def _install_weightwatcher(folder: Path) -> bool:
     return True
 
 
+def _measure_unsplit() -> list[object]:
+    """Measure WeightWatcher's matrices, which leave heads together. An ingest does them by head as well."""
+    from eigenhouse.ingest._weights import matrix, measure, open_weights
+
+    matrices = [matrix.joined(one) for one in open_weights(_folder()).matrices() if not one.tied]
+    return measure._each("Spectra", lambda one: measure._rows(one, one.name, None), matrices, matrices)
+
+
 def _race_weightwatcher(scratch: Path) -> list[float]:
-    """WeightWatcher leaves heads together, so Eigenhouse measures attention twice: whole, and by head."""
+    logging.disable(logging.INFO)  # importing WeightWatcher turns on every library's log
     sys.path.append(str(scratch / "packages"))  # last, so that both use the same NumPy
     import torch
     from transformers import AutoModel
@@ -83,6 +94,7 @@ def _race_weightwatcher(scratch: Path) -> list[float]:
 
     body = AutoModel.from_pretrained(_folder(), dtype=torch.float32)  # it would do a tied output again
     return race(
+        _measure_unsplit,
         lambda: _ingest(scratch, "effective_dimensionality", "whole_layers"),
         lambda: WeightWatcher(model=body).analyze(),
         rounds=2,
