@@ -89,9 +89,9 @@ def _build(whole: Reader, request: _Request) -> None:
         planned = plan_pages(whole, models, warnings, request.own_files)
         draft = stack.enter_context(drafting(request.folder, "report", remove_stale=True))
         # A paper may include a figure of an earlier, wider report, so none is removed.
-        figures = request.figures and stack.enter_context(
-            drafting(request.figures, "figures", remove_stale=False)
-        )
+        figures = None
+        if request.figures is not None:
+            figures = stack.enter_context(drafting(request.figures, "figures", remove_stale=False))
         site = Site(draft, request.title, warnings.result, models, planned)
         pool = ThreadPoolExecutor(_PAGES_AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)

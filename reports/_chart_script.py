@@ -19,4 +19,4 @@ def chart_script() -> bytes:
             return ran.stdout
     import vl_convert
 
-    return vl_convert.javascript_bundle().encode()
+    return vl_convert.javascript_bundle().encode()  # type: ignore[call-arg]  # its stub lacks the default

@@ -7,7 +7,7 @@ import vl_convert
 from eigenhouse.reports._controls import Control, Option, State, Value, holds, settle
 from eigenhouse.reports._folder import Draft
 from eigenhouse.reports._parts import Chart, Page, Spec, file_stem
-from eigenhouse.reports._reader import Reader
+from eigenhouse.reports._reader import Reader, Row
 
 
 def write_figures(draft: Draft, page: Page, chart: Chart, controls: Sequence[Control]) -> None:
@@ -34,7 +34,7 @@ def _offering(option: Option) -> dict[str, Value]:
 def _filled(chart: Chart, state: State, reader: Reader) -> Spec | None:
     """Return the specification with the rows of the very SQL that the page shows. None if it has none."""
     spec = next(variant.spec for variant in chart.variants if holds(variant.when, state))
-    datasets = {query.name: [] for query in chart.queries} | {
+    datasets: dict[str, list[Row]] = {query.name: [] for query in chart.queries} | {
         query.name: reader.rows(query.sql(state)) for query in chart.queries if holds(query.when, state)
     }
     if not datasets[chart.queries[0].name]:

@@ -127,7 +127,7 @@ def _numbers(data: Mapping[str, ArrayLike], key: str) -> NDArray[np.float64]:
 def _pick(spectra: NDArray[np.float64], axis: int, index: int, refusal: str) -> NDArray[np.float64]:
     if not 0 <= index < spectra.shape[axis]:
         raise EigenhouseError(f"{refusal} {index}. Choose from 0 to {spectra.shape[axis] - 1}.")
-    return np.take(spectra, index, axis=axis)
+    return np.asarray(np.take(spectra, index, axis=axis))
 
 
 def _finished(chart: AnyChart, title: str, subtitle: str) -> alt.LayerChart:

@@ -71,10 +71,8 @@ def head_map(n_layers: int, n_heads: int, measure: Measure | None) -> Spec:
 @functools.cache
 def _any_head_map(measure: Measure | None) -> Spec:
     axis = alt.Axis(labelOverlap=True)
-    place = {
-        "x": alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": "layers"}), axis=axis),
-        "y": alt.Y("head:O", title="Head", scale=alt.Scale(domain={"expr": "heads"}), axis=axis),
-    }
+    x = alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": "layers"}), axis=axis)
+    y = alt.Y("head:O", title="Head", scale=alt.Scale(domain={"expr": "heads"}), axis=axis)
     column = "head_type" if measure is None else measure.column
     shown = {"head_type": "Type"} if measure is None else {column: f"{measure.title}:.3f"}
     grid = values([{}]).transform_calculate(layer="layers", head="heads")
@@ -92,7 +90,7 @@ def _any_head_map(measure: Measure | None) -> Spec:
         chosen.mark_rect(filled=False, stroke="white", strokeWidth=5),
         chosen.mark_rect(filled=False, stroke=INK, strokeWidth=2.5),
     )
-    spec: Spec = chart.encode(**place).to_dict(validate=False)
+    spec: Spec = chart.encode(x=x, y=y).to_dict(validate=False)
     return spec
 
 

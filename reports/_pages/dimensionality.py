@@ -55,7 +55,7 @@ def _content(model: Model, reader: Reader) -> Content:
 def _trajectory(
     checkpoints: Sequence[Checkpoint], matrices: Matrices, metadata: Joined, where: Sequence[str]
 ) -> Chart:
-    strips = {(NO_MEASURE,): metadata.strips}
+    strips: dict[tuple[str, ...], tuple[charts.Strip, ...]] = {(NO_MEASURE,): metadata.strips}
     if others := tuple(str(option.value) for option in metadata.control.options[1:]):
         strips[others] = (*metadata.strips, charts.Strip("other", "Value"))
     specs = [

@@ -10,7 +10,7 @@ from eigenhouse.reports._controls import Control, Option, choice, options
 from eigenhouse.reports._inventory import Model
 from eigenhouse.reports._pages.matrices import OWN_HEAD, OWN_HEAD_MATCHES, kv_head_control
 from eigenhouse.reports._parts import Chart, Content, Page, Section, Table, always, file_stem, variants
-from eigenhouse.reports._queries import equal, same, select
+from eigenhouse.reports._queries import Query, equal, same, select
 from eigenhouse.reports._reader import Reader, Row
 
 _TOP = 20
@@ -108,7 +108,8 @@ def _map(reader: Reader, heads: Sequence[Row], where: Sequence[str]) -> Iterator
     n_layers = max(heads[0]["n_layers"] or 0, *(1 + row["layer"] for row in heads))
     n_heads = max(heads[0]["n_heads"] or 0, *(1 + row["head"] for row in heads))
     is_paired = all(row["kv_head"] in (None, row["head"]) for row in heads)
-    queries, specs, offered = [], {}, []
+    queries: list[Query] = []
+    specs, offered = {}, []
     for key, (source, measure, conditions, aggregate) in _COLOURINGS.items():
         column = "head_type" if measure is None else measure.column
         # Colourings of one view select the same columns, and so share a result.
