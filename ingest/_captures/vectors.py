@@ -16,7 +16,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 
 MAX_WIDTH = 1024
 MAX_POSITION = 2**31 - 2
-BATCH_ROWS = 8192
+BATCH_ROWS = 16384
 _MAX_VALUE = 1e100  # its square, summed, still fits a float64
 _REMEDY = "Capture or download that head again."
 _SEQUENCE = "example_id"
@@ -49,7 +49,7 @@ class HeadFiles:
         """Return the distinct sequence ids, sorted, without reading the vectors."""
         if not self.has_sequences:
             return None
-        batches = self._read([_SEQUENCE], 8 * BATCH_ROWS)
+        batches = self._read([_SEQUENCE], 4 * BATCH_ROWS)
         ids = (_ids(rows[_SEQUENCE], path) for path, _, rows in batches)
         # A sequence's rows mostly lie together, so the starts of the runs are few.
         return np.unique(
