@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from eigenhouse.ingest._sources.base import Source
 from eigenhouse.ingest._sources.hub import HubSource
 from eigenhouse.ingest._sources.hub_access import in_background
+from eigenhouse.ingest._sweep.interrupts import keeping_interrupts
 from eigenhouse.ingest._sweep.work import Work
 from eigenhouse.warehouse._jobs import fingerprint
 
@@ -103,7 +104,8 @@ def _lock_of(folder: Path) -> BaseFileLock:
 
 
 def _remove(folder: Path, lock: BaseFileLock) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    with keeping_interrupts():
+        shutil.rmtree(folder, ignore_errors=True)
     lock.release()
     with suppress(OSError):
         Path(lock.lock_file).unlink()

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 
 from eigenhouse.ingest._progress import log, progress
 from eigenhouse.ingest._sweep.in_process import run_in_process
+from eigenhouse.ingest._sweep.interrupts import keeping_interrupts
 from eigenhouse.ingest._sweep.ledger import Ledger
 from eigenhouse.ingest._sweep.work import Batch, Runner
 from eigenhouse.warehouse._store import Store
@@ -19,6 +20,7 @@ def carry_out(store: Store, batches: Sequence[Batch], scheduler: str | None) -> 
         # Lazy, so that a batch that has stopped hands out no more work.
         works = (work for work, ledger in ledger_of.items() if ledger.stopped_by is None)
         with (
+            keeping_interrupts(),
             _runner(scheduler) as run,
             closing(run(works)) as results,
             progress("Checkpoints", len(ledger_of)) as advance,

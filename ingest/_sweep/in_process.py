@@ -11,6 +11,7 @@ from eigenhouse.ingest._pipeline import compute
 from eigenhouse.ingest._sources.hub_access import HubRefusal
 from eigenhouse.ingest._subject import Subject
 from eigenhouse.ingest._sweep.downloads import Download
+from eigenhouse.ingest._sweep.interrupts import keeping_interrupts
 from eigenhouse.ingest._sweep.work import CheckpointFailure, Work
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import Job
@@ -36,7 +37,8 @@ def measure(download: Download, following: Download | None = None) -> Iterator[J
     """Yield a checkpoint's jobs. Whatever goes wrong with it becomes a CheckpointFailure."""
     started = time.monotonic()
     try:
-        yield from _jobs(download, following)
+        with keeping_interrupts():
+            yield from _jobs(download, following)
     except Exception as error:
         reason = str(error) if isinstance(error, EigenhouseError) else f"{type(error).__name__}: {error}"
         if disk_is_full := _is_full_disk(error):

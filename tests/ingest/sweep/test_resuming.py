@@ -6,10 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from eigenhouse.ingest import ingest_sweep
+from eigenhouse.ingest import EffectiveDimensionalityAnalyzer, ingest_sweep, plan_sweep
 from eigenhouse.ingest._sweep.downloads import downloads_folder
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, PROBE_FLAGS, all_rows, save_run, save_weights, stored_order
@@ -161,3 +162,38 @@ def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(hub, tmp_path, se
     assert list(downloads_folder().iterdir()) == []
     ingest_sweep(hub.repo, warehouse=tmp_path / "unbroken", **options)
     assert all_rows() == all_rows(tmp_path / "unbroken")
+
+
+def test_ctrl_c_while_a_download_is_deleted_is_no_error(hub, cli, monkeypatch):
+    close, interrupted = os.close, []
+
+    def close_then_interrupt(descriptor):
+        close(descriptor)
+        in_rmtree = sys._getframe(1).f_globals is vars(shutil)
+        if in_rmtree and threading.current_thread() is threading.main_thread() and not interrupted:
+            interrupted.append(descriptor)
+            raise KeyboardInterrupt
+
+    # With nothing else to fetch, no other thread can be given the descriptor in between.
+    name = plan_sweep(hub.repo, only="weights")[0].checkpoint
+    monkeypatch.setattr(os, "close", close_then_interrupt)
+    assert cli("ingest", "sweep", hub.repo, "--only=weights", "--match", name).code == 130
+    assert list(downloads_folder().iterdir()) == []
+
+
+def test_an_error_that_ctrl_c_set_off_is_not_a_broken_checkpoint(run, cli, monkeypatch):
+    def analyze(*_):
+        with (lock := threading.Lock()):
+            lock.release()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(EffectiveDimensionalityAnalyzer, "analyze", analyze)
+    assert cli("ingest", "sweep", run).code == 130
+
+
+def test_a_sweep_in_a_handler_of_ctrl_c_still_skips_broken_checkpoints(run):
+    truncate(run / "step3/model.safetensors")
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        assert list(ingest_sweep(run).failed) == ["run at step3"]
