@@ -8,6 +8,7 @@ from eigenhouse.ingest._results.csv_import import Names, ingest_csvs
 from eigenhouse.ingest._results.csv_rows import MAX_INDEX
 from eigenhouse.ingest._tabular.text import existing_path
 from eigenhouse.warehouse._errors import EigenhouseError
+from eigenhouse.warehouse._exports.npz import FOLDER
 from eigenhouse.warehouse._store import Location, Store
 
 _CSV_NAMES = ("correlations.csv", "qk.csv")
@@ -23,7 +24,7 @@ def ingest_results(
     n_layers: int | None = None,
     force: bool = False,
 ) -> Outcome:
-    """Store a `correlations.csv`, a `qk.csv`, a folder that holds them, or saved `.npz` spectra.
+    """Store a `correlations.csv`, a `qk.csv`, saved `.npz` spectra, or all of those in a folder.
 
     With `model`, the `model` column of a file that has no `checkpoint` column names that model's checkpoints.
     `n_layers` is the model's depth, which the files do not hold.
@@ -37,14 +38,21 @@ def ingest_results(
         tables = sorted(file for file in found.iterdir() if file.name.lower() in _CSV_NAMES)
     else:
         tables = [] if found.suffix.lower() == ".npz" else [found]
-    if tables:
-        return ingest_csvs(store, tables, Names(model, checkpoint, probe), n_layers=n_layers, force=force)
-    if found.is_dir() and not any(found.glob("*.npz")) and not any(found.glob("*/*.npz")):
+    has_spectra = not tables or any(any(folder.glob("epoch_*.npz")) for folder in (found, found / FOLDER))
+    if not tables and found.is_dir() and not any(found.glob("*.npz")) and not any(found.glob("*/*.npz")):
         raise EigenhouseError(
             f"{found} holds no correlations.csv, qk.csv or epoch_NNNNN.npz. Give the file itself."
         )
-    if probe is not None:
+    if not tables and probe is not None:
         raise EigenhouseError("Spectra come from weights, and have no probe. Leave out --probe.")
-    from eigenhouse.ingest._results.spectra import ingest_spectra
+    outcome = Outcome()
+    if has_spectra:
+        from eigenhouse.ingest._results.spectra import ingest_spectra
 
-    return ingest_spectra(store, found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
+        outcome.extend(
+            ingest_spectra(store, found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
+        )
+    if tables:
+        names = Names(model, checkpoint, probe)
+        outcome.extend(ingest_csvs(store, tables, names, n_layers=n_layers, force=force))
+    return outcome

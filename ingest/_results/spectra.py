@@ -21,7 +21,7 @@ from eigenhouse.warehouse._exports.npz import FOLDER
 from eigenhouse.warehouse._exports.spectrum_arrays import DENSE_SUFFIX
 from eigenhouse.warehouse._jobs import CheckpointFacts, Finding, Job, JobKey, fingerprint
 from eigenhouse.warehouse._labels import check_place, editing_labels
-from eigenhouse.warehouse._publish import check_key, publish, refuse_other_source
+from eigenhouse.warehouse._publish import check_key, publish
 from eigenhouse.warehouse._store import Store
 from eigenhouse.warehouse._tables.weights import MATRICES, WEIGHT_SPECTRA
 
@@ -55,9 +55,8 @@ def ingest_spectra(
         if not force and store.is_current(epoch.key, epoch.fingerprint):
             outcome.skipped.append(epoch.key)
             continue
-        if model is None:
-            names = str(epoch.key.model), str(epoch.key.checkpoint)
-            refuse_other_source(store, *names, str(epoch.path), flag="--model", weights_hash=lambda: None)
+        if model is None or not (force or checkpoint):
+            _refuse_other_source(store, epoch, path, is_named=model is not None)
         _read(epoch)  # one bad file stores nothing, and holding them all would take too much memory
         pending.append(epoch)
     with progress("Spectra", len(pending)) as advance:
@@ -71,6 +70,22 @@ def ingest_spectra(
                 log.warning("%s: %s", epoch.path.name, finding.message)
             advance(1)
     return outcome
+
+
+def _refuse_other_source(store: Store, epoch: _Epoch, given: Path, *, is_named: bool) -> None:
+    """Stop one run's spectra from replacing another's, or from joining its results under a default name."""
+    for job in store.jobs_of(epoch.key.model, epoch.key.checkpoint):
+        may_join = is_named or Path(job.source).parent == given
+        if job.source != str(epoch.path) and (job.key == epoch.key or not may_join):
+            raise EigenhouseError(
+                f"{job.key.model} at {job.key.checkpoint} is already stored from {job.source}, and this is "
+                f"{epoch.path}. To keep both, pass --model with another name. To "
+                + (
+                    "replace it, pass --model and --force."
+                    if job.key == epoch.key
+                    else "add to it, pass that name."
+                )
+            )
 
 
 def _plan(path: Path, model: str | None, checkpoint: str | None, n_layers: int | None) -> list[_Epoch]:
@@ -132,7 +147,7 @@ def _checked(key: str, array: Doubles, path: Path) -> Doubles:
         )
     if (array < 0).any() or (array[..., 1:] > array[..., :-1]).any():
         raise EigenhouseError(
-            f"{key} in {path} has negative or rising values. Save singular values, descending on the last axis."
+            f"{key} in {path} has negative or rising values. Save singular values, descending in each row."
         )
     return array[None] if array.ndim == fewest and matrix not in _OUTSIDE_LAYERS else array
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path
@@ -90,6 +91,26 @@ def test_another_tools_folder(tmp_path, cli):
         ("W_Q", 0, 0, 2, 2),
         ("W_Q", 0, 1, 1, 1),
     ]
+
+
+def test_a_folder_with_spectra_and_a_csv_gives_both(tmp_path):
+    for seed in (0, 1):  # the second export changes the spectra
+        ingest_model(lens_state(seed=seed), model="m", checkpoint="main", warehouse=tmp_path / "first")
+        shutil.rmtree(tmp_path / "results", ignore_errors=True)
+        export_npz(tmp_path / "results", warehouse=tmp_path / "first")
+        (tmp_path / "results/qk.csv").write_text("layer,head,pc,explained_variance,r_q,r_k\n0,0,0,.5,.75,.25")
+        ingest_results(tmp_path / "results", probe="old")
+        assert [row[1:] for row in fetch(ROWS)] == [row[1:] for row in fetch(ROWS, tmp_path / "first")]
+        assert fetch("select model, probe, r_q from qk_pca") == [("results", "old", 0.75)]
+
+
+def test_spectra_replace_those_of_another_source_only_by_force(tmp_path, refused):
+    ingest_model(lens_state(), model="m")
+    folder = export_npz(tmp_path / "m")
+    for flags in ([], ["--force"], ["--model", "m"]):
+        assert "pass --model and --force" in refused("ingest", "results", folder, *flags)
+    assert ingest_results(folder, model="m", force=True).stored
+    assert fetch("select weights_hash from checkpoints") == [(None,)]
 
 
 BAD = {
