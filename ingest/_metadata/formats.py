@@ -15,6 +15,7 @@ from eigenhouse.warehouse._errors import EigenhouseError
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _BATCH_ROWS = 256
+_UNNAMED_INDEX = "__index_level_"  # of pandas: row numbers, or else labels such as the runs' names
 
 
 class RawTable(NamedTuple):
@@ -47,9 +48,9 @@ def _read_parquet(content: bytes, path: Path) -> list[Cells]:
             table = table.flatten()
         places = pa.chunked_array([pa.arange(1, len(table) + 1)])
         columns = [
-            Cells(path, name, _storable(values), places, "row")
+            Cells(path, "" if name.startswith(_UNNAMED_INDEX) else name, _storable(values), places, "row")
             for name, values in zip(table.column_names, table.columns, strict=True)
-            if not name.startswith("__index_level_")
+            if not (name.startswith(_UNNAMED_INDEX) and pa.types.is_integer(values.type))
         ]
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise EigenhouseError(f"{path} cannot be read as Parquet ({error}). Export it again.") from error

@@ -170,6 +170,11 @@ def test_parquet_keeps_its_own_types():
     ]
 
 
+def test_a_data_frame_s_row_labels_are_kept_and_its_row_numbers_are_not():
+    columns = {"loss": [2.5], "__index_level_0__": ["run-a"], "__index_level_1__": [7]}
+    assert read(parquet(columns), "f.parquet").to_pylist() == [{"loss": 2.5, "column_2": "run-a"}]
+
+
 def test_columns_that_sql_would_confuse_are_all_kept():
     assert read("model,loss,Loss,\na,1,2,x").to_pylist() == [
         {"model": "a", "loss": 1, "Loss_2": 2, "column_4": "x"}
