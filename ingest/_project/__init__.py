@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from eigenhouse import ingest
+from eigenhouse.ingest._captures import DEFAULT_PROBE
 from eigenhouse.ingest._outcome import Outcome
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._project.batches import Planner
@@ -37,6 +38,7 @@ def run_project(
     for entry in entries:
         if not entry.passes:
             with _noting_failure(outcome, entry.name):
+                _refuse_rival_captures(entry, project.entries)
                 read = ingest.ingest_captures if entry.kind == "captures" else ingest.ingest_results
                 outcomes[entry] = read(entry.source, warehouse=store.path, force=force, **entry.arguments)
     for entry, its_outcome in outcomes.items():
@@ -76,6 +78,24 @@ def _measure(
     planner.warn_of_strays()
     ledgers = carry_out(store, list(batches.values()), scheduler)
     return {entry: ledger.outcome for entry, ledger in zip(batches, ledgers, strict=True)}
+
+
+def _refuse_rival_captures(entry: Entry, entries: list[Entry]) -> None:
+    """Entries that fill one probe differently would replace each other's rows on every run."""
+
+    def place(one: Entry) -> tuple[str, str, str, str]:
+        checkpoint = one.arguments.get("checkpoint", one.arguments.get("revision", "main"))
+        return one.kind, one.name, checkpoint, one.arguments.get("probe", DEFAULT_PROBE)
+
+    if entry.kind != "captures":
+        return
+    _, model, checkpoint, probe = own = place(entry)
+    first = next(other for other in entries if place(other) == own)
+    if (first.source, first.arguments) != (entry.source, entry.arguments):
+        raise EigenhouseError(
+            f"An earlier entry, for {first.source}, fills the probe {probe} of {model} at {checkpoint}. "
+            "Give this one another `model`, `checkpoint` or `probe` in the project file."
+        )
 
 
 def _label(store: Store, entry: Entry, outcome: Outcome, entries: list[Entry]) -> None:

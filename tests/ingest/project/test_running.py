@@ -13,6 +13,7 @@ from eigenhouse.ingest import ingest_model, run_project
 from eigenhouse.ingest._sweep import in_process
 from eigenhouse.reports import build_report
 from eigenhouse.warehouse import EigenhouseError, connect
+from tests.support.captures import write_model
 from tests.support.models import save_ids, save_model
 
 STUDY = """
@@ -196,6 +197,21 @@ def test_results_and_captures_join_their_family(folder, write):
         ("saved", "f", 3),
     ]
     assert rows("select correlation from head_pca") == [(pytest.approx(1, abs=1e-3),)]
+
+
+def test_two_captures_do_not_take_turns_in_one_probe(folder, write):
+    write_model(folder / "saved")
+    file = write("""
+        [families.f]
+        captures = [
+            { source = "saved", layers = [0] },
+            { source = "saved", layers = [1] },
+            { source = "saved", layers = [1], probe = "deep" },
+        ]
+        """)
+    assert "fills the probe captured of saved at main" in run_project(file).failed["saved"]
+    assert not run_project(file).stored
+    assert rows("select distinct probe, layer from head_pca order by all") == [("captured", 0), ("deep", 1)]
 
 
 def test_a_local_cluster_serves_a_project(study, write):
