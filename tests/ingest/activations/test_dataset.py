@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import datasets
 import pyarrow as pa
@@ -202,3 +203,11 @@ def test_an_unknown_or_gated_hub_dataset_is_refused(hub):
     hub.gated = True
     with pytest.raises(EigenhouseError, match="gated"):
         read("lab/corpus", config="fr")
+
+
+def test_the_retries_of_a_streamed_read_are_announced(monkeypatch, caplog):
+    file = mock.Mock(read=mock.Mock(side_effect=[TimeoutError, b"text"]))
+    monkeypatch.setattr(datasets.config, "STREAMING_READ_RETRY_INTERVAL", 0)
+    with dataset._quiet_datasets():
+        assert datasets.utils.file_utils._add_retries_to_file_obj_read_method(file).read() == b"text"
+    assert "Retrying" in caplog.text
