@@ -91,4 +91,6 @@ def _numbers(cells: Cells, text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArr
     if _every(pc.match_substring_regex(spelled, r"^-?\d+$")):
         with suppress(pa.ArrowInvalid):
             return spelled.cast(pa.int64())
+        if "seed" in plain_name(cells.name):
+            return None  # torch's seeds run to 2^64, and every digit counts
     return spelled.cast(pa.float64())

@@ -6,6 +6,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from eigenhouse.ingest._outcome import Outcome
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _MOST_NAMED = 5
+_MOST_SEARCHED = 20  # text columns, at a query each
 
 
 @dataclass
@@ -35,7 +37,8 @@ def match(store: Store, table: str) -> MetadataOutcome:
     catalog = Catalog(store)
     with catalog.connection as connection:
         catalog.define(["checkpoints", table.lower()])
-        names = [column.name for column in catalog.tables[table.lower()].columns]
+        columns = catalog.tables[table.lower()].columns
+        names = [column.name for column in columns]
         connection.execute(f"create view internal.given as from main.{quote_name(table)}")
         within = ["checkpoint"] if "checkpoint" in names else ["phase", "step"] if "step" in names else []
         keys = tuple(key for key in ("model", *within) if key in names)
@@ -48,6 +51,15 @@ def match(store: Store, table: str) -> MetadataOutcome:
             joined = f"internal.given semi join checkpoints using ({_listed(keys)})"
             outcome.n_matched = _count(connection, joined)
             outcome.remarks += [*_near_misses(connection, keys), *_repeats(connection, keys)]
+        if not outcome.n_matched and ("model" not in keys or not _names_models(connection, "model")):
+            # A W&B export has its runs under `Name`, and often a hyperparameter called `model`.
+            texts = (column.name for column in columns if column.type == "varchar")
+            if better := next(
+                (name for name in islice(texts, _MOST_SEARCHED) if _names_models(connection, name)), None
+            ):
+                outcome.remarks.append(
+                    f"The column {better!r} names stored models. Give it to --model-column."
+                )
     return outcome
 
 
@@ -57,6 +69,11 @@ def _listed(keys: tuple[str, ...]) -> str:
 
 def _count(connection: DuckDBPyConnection, relation: str) -> int:
     return int(connection.sql(f"select count(*) from {relation}").fetchall()[0][0])
+
+
+def _names_models(connection: DuckDBPyConnection, column: str) -> bool:
+    rows = f"internal.given as g semi join checkpoints as c on g.{quote_name(column)} = c.model"
+    return _count(connection, rows) > 0
 
 
 def _near_misses(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
