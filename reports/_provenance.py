@@ -16,6 +16,10 @@ select probe, stage, context_length, n_sequences, n_tokens, left(input_hash, 8) 
     string_agg(distinct model, ', ' order by model) as models, count(*) as n_checkpoints
 from probes where {scope} group by all order by all
 """
+_UNLIKE = """
+select count(distinct context_length) > 1 as "context length", count(distinct stage) > 1 as "RoPE stage"
+from probes where {scope}
+"""
 _VERSIONS = """
 select library, string_agg(distinct version, ', ' order by version) as versions
 from (
@@ -47,6 +51,13 @@ def scope(models: Sequence[Model], probe: str | None = None) -> list[str]:
         f"(model in ({literal(model.name for model in models)}) or model is null)",
         f"(probe in ({literal(probes)}) or probe is null)",
     ]
+
+
+def unlike_probes(reader: Reader, where: Sequence[str]) -> str:
+    """Return a sentence to append if results that are compared share a probe's name but not its settings."""
+    (found,) = reader.rows(_UNLIKE.format(scope=" and ".join(where)))
+    differing = " and ".join(setting for setting, differs in found.items() if differs)
+    return differing and f" These models’ probes differ in {differing}, which alone can move correlations."
 
 
 def read_warnings(reader: Reader, models: Sequence[Model]) -> Query:

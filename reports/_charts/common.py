@@ -65,6 +65,10 @@ def signed(column: str, title: str) -> Measure:
 
 MEAN_R_Q = Measure("mean_r_q", "Mean r_q")
 MEAN_R_K = signed("mean_r_k", "Mean r_k")
+HEAD_TYPES_GUIDE = (
+    "On PC0, position-dominated heads have |r| over 0.7 for both queries and keys; content-focused ones have "
+    "both under 0.3, which does not rule out position on another component, or as an oscillation."
+)
 
 
 def rows(name: str = "rows") -> AnyChart:

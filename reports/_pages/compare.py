@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from eigenhouse.reports._charts import compare as charts
-from eigenhouse.reports._charts.common import MEAN_R_K, MEAN_R_Q, Measure
+from eigenhouse.reports._charts.common import HEAD_TYPES_GUIDE, MEAN_R_K, MEAN_R_Q, Measure
 from eigenhouse.reports._controls import Option, choice, options
 from eigenhouse.reports._inventory import Model, in_model_order, probes_by_reach
 from eigenhouse.reports._parts import Chart, Content, Page, Section, always, file_stem, variants
+from eigenhouse.reports._provenance import unlike_probes
 from eigenhouse.reports._queries import Query, among, equal, same, select
 from eigenhouse.reports._reader import Reader
 from eigenhouse.warehouse._jobs import JobKey
@@ -55,16 +56,18 @@ def _drawn(reader: Reader, last: Last, query: Query) -> list[Model]:
 
 
 def _content(probed: Last, weighed: Last, probe: str | None, reader: Reader) -> Content:
+    lead = "Each model at its last measured checkpoint."
     sections = []
     if probe is not None:
         where = [*equal(probe=probe), _at(probed)]
+        lead += unlike_probes(reader, where)
         sections += [
             _position(reader, probed, where),
             _heads(probed, where),
             *_control(reader, probed, where),
         ]
     sections += _weights(reader, weighed)
-    return Content("Models compared", "Each model at its last measured checkpoint.", sections)
+    return Content("Models compared", lead, sections)
 
 
 def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
@@ -95,8 +98,8 @@ def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
             by_depth(
                 MEAN_R_Q,
                 "Queries, by depth",
-                "The darker a cell, the more closely the queries’ first component (PC0) follows token "
-                "position; a dash is a depth with no measured head.",
+                "The darker a cell, the more closely queries follow token position along the first joint "
+                "component (PC0); a dash is a depth with no measured head.",
             ),
             by_depth(
                 MEAN_R_K,
@@ -119,7 +122,8 @@ def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
             Chart(
                 "variance-by-component",
                 "Variance by component",
-                "A steep line means that a few directions hold most of what queries and keys do.",
+                "A steep line means that a few directions hold most of the variance, which includes the gap "
+                "between the mean query and the mean key.",
                 always(charts.variance_by_component(models)),
                 [variance],
                 half=True,
@@ -141,8 +145,7 @@ def _heads(last: Last, where: Sequence[str]) -> Section:
     types = Chart(
         "head-types",
         "Head types",
-        "A side is positional when its |r| is over 0.7 and follows content when it is under 0.3; "
-        "position-dominated heads are positional on both.",
+        HEAD_TYPES_GUIDE,
         always(charts.head_types(models)),
         [select("model, head_type, n_heads, share", "head_types_by_checkpoint", where, "model, head_type")],
     )
@@ -177,7 +180,8 @@ def _control(reader: Reader, last: Last, where: Sequence[str]) -> Iterator[Secti
             Chart(
                 "forecast",
                 "Forecast by context length",
-                "What rotation alone would give at lengths that the model was not run on.",
+                "What rotation alone would give at the probe’s length and at others: a correlation "
+                "rises while PC0’s rotary pairs turn through a short arc, and falls once they go round.",
                 variants("forecast", specs),
                 [by_length],
                 half=True,

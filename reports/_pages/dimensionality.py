@@ -90,7 +90,7 @@ def _trajectory(
         "trajectory",
         "Participation ratio over training",
         "A falling line is a matrix that comes to use fewer dimensions, and the upright line is the chosen "
-        "checkpoint.",
+        f"checkpoint.{metadata.caveat}",
         specs,
         [of_means, *([of_one_head] if matrices.heads else []), *metadata.queries],
         half=True,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from eigenhouse.reports._charts.weights import Strip
@@ -37,10 +37,11 @@ class Joined(NamedTuple):
     strips: tuple[Strip, ...]
     queries: list[Query]
     control: Control
+    caveat: str  # to append to the guide
 
 
 def joined_metadata(reader: Reader, model: Model) -> Joined:
-    rest = list(_series(reader, model))
+    rest, ambiguous = _series(reader, model)
     names = Counter(series.name for series in rest)
     rest = [s._replace(name=s.name if names[s.name] == 1 else f"{s.name} ({s.column})") for s in rest]
     strips, queries = [], []
@@ -55,31 +56,40 @@ def joined_metadata(reader: Reader, model: Model) -> Joined:
         queries.append(_query("other", rest, model, same("measure")))
     offered = [Option(NO_MEASURE, "Nothing"), *(Option(series.name, series.name) for series in rest)]
     default = rest[0].name if rest and not strips else NO_MEASURE
-    return Joined(tuple(strips), queries, choice("measure", "Also plot", offered, default))
+    caveat = "".join(
+        f" Rows of {table} disagree at some checkpoints, and those values are not drawn."
+        for table in ambiguous
+    )
+    return Joined(tuple(strips), queries, choice("measure", "Also plot", offered, default), caveat)
 
 
 def _query(name: str, group: Sequence[Series], model: Model, matches: Sequence[Match] = ()) -> Query:
     selects = [
         f"    select model, checkpoints.checkpoint, checkpoints.ordinal, {literal(series.name)} as measure,\n"
-        f"        {series.column}::double as value\n    from {series.source}"
+        f"        min({series.column})::double as value\n    from {series.source}\n"
+        f"    where isfinite({series.column})\n"
+        f"    group by all having min({series.column}) = max({series.column})"
         for series in group
     ]
     source = "(\n" + "\n    union all\n".join(selects) + "\n)"
-    where = [*equal(model=model.name), "isfinite(value)"]
     when = {"measure": [series.name for series in group]} if matches else {}
     return select(
         "checkpoint, measure, value",
         source,
-        where,
-        "measure, ordinal, value",
+        equal(model=model.name),
+        "measure, ordinal",
         name=name,
         when=when,
         matches=matches,
     )
 
 
-def _series(reader: Reader, model: Model) -> Iterator[Series]:
-    """Yield each numeric column that has values at two or more of the model's checkpoints."""
+def _series(reader: Reader, model: Model) -> tuple[list[Series], list[str]]:
+    """Return each numeric column that has one value at each of two or more of the model's checkpoints.
+
+    Also return the tables that give a checkpoint several values of a column, as of two seeds or splits.
+    """
+    drawn, ambiguous = [], []
     jobs = [job for job in reader.snapshot.manifests if job.key.analyzer.startswith(METADATA_PREFIX)]
     for table in sorted((table for job in jobs for table in job.custom_tables), key=lambda table: table.name):
         numeric = [c.name for c in table.columns if c.type in ("bigint", "double") and c.name not in _KEYS]
@@ -87,15 +97,28 @@ def _series(reader: Reader, model: Model) -> Iterator[Series]:
             continue
         source = f"{quote_name(table.name)} inner join checkpoints using ({', '.join(keys)})"
         columns = [f"{quote_name(table.name)}.{quote_name(name)}" for name in numeric]
-        facts = ", ".join(
-            f"count(distinct checkpoints.checkpoint) filter (isfinite({column})) > 1 as drawn_{place}, "
-            f"min({column}) as least_{place}, max({column}) filter (isfinite({column})) as most_{place}"
-            for place, column in enumerate(columns)
+        ranges = ", ".join(
+            f"min({column}) filter (isfinite({column})) as low_{n}, "
+            f"max({column}) filter (isfinite({column})) as high_{n}"
+            for n, column in enumerate(columns)
         )
-        (found,) = reader.rows(f"select {facts} from {source} where model = {literal(model.name)}")
-        for place, (name, column) in enumerate(zip(numeric, columns, strict=True)):
-            if found[f"drawn_{place}"]:
-                yield Series(name, column, source, found[f"least_{place}"], found[f"most_{place}"])
+        facts = ", ".join(
+            f"count_if(low_{n} = high_{n}) > 1 as drawn_{n}, bool_or(low_{n} < high_{n}) as ambiguous_{n}, "
+            f"min(high_{n}) as least_{n}, max(low_{n}) as most_{n}"
+            for n in range(len(columns))
+        )
+        (found,) = reader.rows(
+            f"select {facts} from (select {ranges} from {source} "
+            f"where model = {literal(model.name)} group by checkpoints.checkpoint)"
+        )
+        drawn += [
+            Series(name, column, source, found[f"least_{n}"], found[f"most_{n}"])
+            for n, (name, column) in enumerate(zip(numeric, columns, strict=True))
+            if found[f"drawn_{n}"]
+        ]
+        if any(found[f"ambiguous_{n}"] for n in range(len(columns))):
+            ambiguous.append(table.name)
+    return drawn, ambiguous
 
 
 def _join_keys(reader: Reader, model: Model, table: Table) -> list[str]:
@@ -111,7 +134,10 @@ def _join_keys(reader: Reader, model: Model, table: Table) -> list[str]:
     in_phase = f"select 1 from checkpoints semi join {quote_name(table.name)} using (model, phase)"
     if "phase" in names and reader.rows(f"{in_phase} where {of_model} limit 1"):
         keys.append("phase")
-    shared = f"group by {', '.join(keys)} having count(*) > 1"
+    run = "partition by phase" if "phase" in keys else ""
+    restarts = f"qualify step <= lag(step) over ({run} order by ordinal)"
     return (
-        [] if reader.rows(f"select 1 from checkpoints where {of_model} and step not null {shared}") else keys
+        []
+        if reader.rows(f"select 1 from checkpoints where {of_model} and step not null {restarts}")
+        else keys
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eigenhouse.reports._inventory import Model, probes_by_reach
 from eigenhouse.reports._parts import Content, Page, Section, Table
-from eigenhouse.reports._provenance import scope
+from eigenhouse.reports._provenance import scope, unlike_probes
 from eigenhouse.reports._queries import Query, among, literal, select
 from eigenhouse.reports._reader import Reader
 from eigenhouse.reports._templating import count, decimal
@@ -27,7 +27,7 @@ _COLUMNS = {
 }
 _LARGEST_CHANGE = """
 select matrix, early.mean_participation_ratio as was, late.mean_participation_ratio as became,
-    late.n_matrices
+    late.n_matrices, late.is_update
 from (from dimensionality_by_checkpoint where {first}) as early
 inner join (from dimensionality_by_checkpoint where {last}) as late using (matrix, n_matrices)
 where was > 0 and became > 0
@@ -56,10 +56,10 @@ def _content(models: Sequence[Model], warnings: Query, reader: Reader) -> Conten
         return Content("Nothing is stored yet", "", [], "empty.html.j2")
     comparison = Table(
         "comparison",
-        "Each model at its last checkpoint",
+        "Each model at its last measured checkpoint",
         "Means are over heads, on the first joint component of queries and keys (PC0). `r_q` and `r_k` are "
         "correlations with token position, and dimensions used is the participation ratio over the most "
-        "that the matrix allows.",
+        "that the matrix allows, averaged over matrices with each head’s counted as one.",
         select(
             ", ".join(_COLUMNS),
             "model_comparison",
@@ -73,7 +73,13 @@ def _content(models: Sequence[Model], warnings: Query, reader: Reader) -> Conten
         "Warnings",
         "Reasons to distrust a number, each kind at the latest checkpoint that has it.",
         warnings,
-        {"model": "Model", "checkpoint": "Checkpoint", "message": "Finding", "n_checkpoints": "Checkpoints"},
+        {
+            "model": "Model",
+            "checkpoint": "Checkpoint",
+            "probe": "Probe",
+            "message": "Finding",
+            "n_checkpoints": "Checkpoints",
+        },
     )
     stored = [count(len(models), "model"), count(sum(model.n_checkpoints for model in models), "checkpoint")]
     if probes := {probe for model in models for probe in model.probes}:
@@ -103,7 +109,10 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
             f"{decimal(row['mean_r_q'])} in {ranked[row['model']].label}" for row in (rows[0], rows[-1])
         )
         span = f"is {most}" if len(rows) == 1 else f"runs from {least} to {most}"
-        text = f"On {probe}, the mean correlation of queries’ first component with position {span}."
+        text = (
+            f"On {probe}, {'toys aside, ' if len(ranked) < len(measured) else ''}the queries’ mean "
+            f"correlation with position on the first joint component {span}.{unlike_probes(reader, [where])}"
+        )
         for row in reader.rows(
             f"from forecast_by_context where {where} and not is_forecast "
             "and rope_only_r_q not null and measured_r_q not null order by measured_r_q desc, model limit 1"
@@ -127,12 +136,13 @@ def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Headline
         }
         for row in reader.rows(_LARGEST_CHANGE.format(**ends)):
             was, became = decimal(row["was"], 1), decimal(row["became"], 1)
+            matrix = f"the update to {row['matrix']}" if row["is_update"] else row["matrix"]
             if was != became:
                 yield Headline(
                     f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio of "
-                    f"{row['matrix']} {'fell' if row['became'] < row['was'] else 'rose'} from {was} "
-                    f"to {became} between its first and last checkpoints, "
-                    "the largest relative change of any matrix.",
+                    f"{matrix} {'fell' if row['became'] < row['was'] else 'rose'} from {was} "
+                    f"to {became} between {first} and {last}, "
+                    "the largest relative change of any kind of matrix.",
                     "Dimensionality",
                     model.name,
                 )

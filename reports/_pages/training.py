@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports._charts import training as charts
-from eigenhouse.reports._charts.common import MEAN_R_K, MEAN_R_Q, Measure
+from eigenhouse.reports._charts.common import HEAD_TYPES_GUIDE, MEAN_R_K, MEAN_R_Q, Measure
 from eigenhouse.reports._charts.heads import portrait
 from eigenhouse.reports._charts.timeline import Timeline
 from eigenhouse.reports._controls import Option, choice
@@ -82,7 +82,7 @@ def _means(model: Model, checkpoints: Sequence[Checkpoint], where: Sequence[str]
         Chart(
             "head-types",
             "Head types",
-            "A side is positional when its |r| is over 0.7, and follows content when it is under 0.3.",
+            HEAD_TYPES_GUIDE,
             spaced(charts.head_types),
             in_order("head_type, share", "head_types_by_checkpoint", "ordinal, head_type"),
             half=True,

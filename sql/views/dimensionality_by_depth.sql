@@ -9,7 +9,8 @@ select
     depth_bin(layer, depth) as depth_bin,
     count(participation_ratio) as n_matrices,
     avg(participation_ratio) as mean_participation_ratio,
-    avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio,
+    avg(participation_ratio / coalesce(least(n_rows, n_cols), len(singular_values)))
+        as mean_normalized_participation_ratio,
     bool_or(is_update) as is_update
 from weight_spectra
 inner join internal.model_depths using (model, checkpoint)

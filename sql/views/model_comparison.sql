@@ -33,12 +33,15 @@ spectra as (
     select
         model,
         checkpoint,
-        avg(participation_ratio / least(n_rows, n_cols)) as mean_normalized_participation_ratio
+        avg(participation_ratio / coalesce(least(n_rows, n_cols), len(singular_values)))
+            as mean_normalized_participation_ratio
     from weight_spectra
     semi join measured using (model, checkpoint)
     -- The same matrices for every model, whichever optional analyzers ran, and a tied one only once.
+    -- An adapter's update has a low rank by design, and is no weight.
     where
         tied is not true
+        and is_update is not true
         and matrix in (
             'W_E', 'W_pos', 'W_Q', 'W_K', 'W_V', 'W_O', 'W_in', 'W_gate', 'W_out', 'W_router', 'W_U'
         )

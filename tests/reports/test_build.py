@@ -1,5 +1,6 @@
 """Which pages a report has, what they claim, and what happens to the folder."""
 
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from eigenhouse.reports import _site, build_report
 from eigenhouse.warehouse import EigenhouseError, Finding, label
 from tests.conftest import contents
 from tests.reports.study import panels_of, spectrum, text_of
-from tests.support.rows import put
+from tests.support.rows import fetch, put
 
 
 def head(r_q=0.5, **more):
@@ -54,7 +55,7 @@ def test_results_that_are_all_undefined_still_build(out):
     put(qk_pca=[head(None, r_k=None, explained_variance=None)])
     put(weight_spectra=[spectrum("W_E", [0, 0])])
     build_report(out)
-    assert "correlation of queries" not in text_of(out / "index.html")
+    assert "mean correlation" not in text_of(out / "index.html")
     assert "spectrum" not in panels_of(next(out.glob("dimensionality-*")))
 
 
@@ -73,6 +74,49 @@ def test_headlines_claim_what_the_rows_show_and_rank_no_toy(out):
         "runs from 0.25 in low to 0.80 in high. Rotation alone would give 0.60 in high, against 0.80" in text
     )
     assert "In toy (toy), the participation ratio of W_in fell from 4.0 to 1.0" in text
+    assert "On p, toys aside, the queries’ mean correlation with position on the first joint" in text
+
+
+def test_the_largest_change_is_claimed_only_among_the_means_that_were_compared(out):
+    """One head of W_Q falls by more than W_in does, and W_Q's mean by less."""
+    for checkpoint, of_head, of_mlp in (("a", 4, 4), ("b", 1, 2)):
+        heads = [spectrum("W_Q", [1] * rank, layer=0, head=n) for n, rank in enumerate((of_head, 4))]
+        put("m", checkpoint, weight_spectra=[*heads, spectrum("W_in", [1] * of_mlp, layer=0)])
+    text = text_of(build_report(out))
+    assert "W_in fell from 4.0 to 2.0 between a and b" in text and "of any kind of matrix" in text
+
+
+def test_a_headline_does_not_pass_an_update_off_as_the_weights(out):
+    for checkpoint, values in (("a", [1, 1]), ("b", [1, 0])):
+        put("m", checkpoint, weight_spectra=[spectrum("W_in", values, layer=0, is_update=True)])
+    assert "ratio of the update to W_in fell from 2.0 to 1.0" in text_of(build_report(out))
+
+
+@pytest.mark.parametrize(
+    ("other", "differs"),
+    [({}, None), ({"context_length": 4096}, "context length"), ({"stage": "pre_rope"}, "RoPE stage")],
+)
+def test_models_that_share_only_a_probes_name_are_not_compared_silently(out, other, differs):
+    facts = {"context_length": 256, "stage": "post_rope"}
+    put("a", "early", step=1, qk_pca=[head()], probe_facts=facts | {"context_length": 8})
+    put("a", "late", step=2, qk_pca=[head(0.4)], probe_facts=facts)
+    put("b", qk_pca=[head(0.8)], probe_facts=facts | other)
+    put("imported", qk_pca=[head()])
+    for page in (build_report(out), next(out.glob("compare-*"))):
+        assert re.findall("differ in (.*?), which alone", text_of(page)) == ([differs] if differs else [])
+
+
+def test_guides_do_not_read_a_low_correlation_as_no_position_signal(study):
+    assert "rises while" in text_of(study.page("compare")) and "falls once" in text_of(study.page("compare"))
+    for page in (study.page("compare"), study.page("training-run")):
+        assert "does not rule out position" in text_of(page)
+
+
+def test_a_warning_on_the_overview_names_its_probe(out):
+    for probe in ("short", "long"):
+        put(probe=probe, qk_pca=[head()], findings=[Finding("odd", "Odd.")])
+    text = text_of(build_report(out))
+    assert "main short Odd." in text and "main long Odd." in text
 
 
 def test_pages_state_their_probe_versions_and_warnings(out):
@@ -98,18 +142,33 @@ def test_narrowing_leaves_no_trace_of_the_rest_and_keeps_colours(cli, out):
     assert 'background: #d55e00"></i><span>zebra' in written  # the second colour
 
 
-def test_a_step_that_restarts_joins_metadata_only_with_its_phase(out, tmp_path):
-    for phase in "ab":
-        put("m", phase, phase=phase, step=1, weight_spectra=[spectrum("W_in", [2, 1])])
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_step_that_restarts_joins_metadata_only_with_its_phase(out, tmp_path, first):
+    for phase, step in (("a", first), ("b", 1)):
+        put("m", phase, phase=phase, step=step, weight_spectra=[spectrum("W_in", [2, 1])])
     for text, datasets in (
-        ("step,loss\n1,5\n", {"rows"}),
-        ("phase,step,loss\na,1,5\nb,1,4\n", {"rows", "loss"}),
+        ("step,loss\n1,5\n2,4\n", {"rows"}),
+        (f"phase,step,loss\na,{first},5\nb,1,4\n", {"rows", "loss"}),
     ):
         (tmp_path / "log.csv").write_text(text)
         ingest_metadata(tmp_path / "log.csv", model="m")
         build_report(out)
         queries = panels_of(next(out.glob("dimensionality-*")))["trajectory"]["queries"]
         assert {query["name"] for query in queries} == datasets
+
+
+def test_metadata_with_several_values_at_a_checkpoint_is_not_drawn_as_one_line(out, tmp_path):
+    for step in (1, 2, 3):
+        put("m", f"s{step}", step=step, weight_spectra=[spectrum("W_in", [2, 1])])
+    log = "step,seed,loss,acc\n1,0,5,.1\n1,1,5,.2\n2,0,4,.3\n2,1,9,.4\n3,0,3,.5\n3,1,,.6\n"
+    (tmp_path / "log.csv").write_text(log)
+    ingest_metadata(tmp_path / "log.csv", model="m")
+    build_report(out)
+    page = next(out.glob("dimensionality-*"))
+    queries = {query["name"]: query["sql"] for query in panels_of(page)["trajectory"]["queries"]}
+    assert set(queries) == {"rows", "loss"}
+    assert fetch(*queries["loss"]) == [("s1", "loss", 5), ("s3", "loss", 3)]
+    assert "Rows of log disagree at some checkpoints" in text_of(page)
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,10 @@ def test_means_use_pc0_of_one_probe_and_skip_undefined_heads():
 
 def test_dimensionality_leaves_out_a_matrix_with_no_ratio():
     put(weight_spectra=[spectrum("W_in", ratio, layer) for layer, ratio in enumerate([2.0, 6.0, None])])
-    assert fetch(
-        "select n_matrices, mean_participation_ratio, sd_participation_ratio from dimensionality_by_checkpoint"
-    ) == [approx((2, 4, statistics.stdev([2, 6])))]
+    columns = "n_matrices, mean_participation_ratio, sd_participation_ratio"
+    assert fetch(f"select {columns} from dimensionality_by_checkpoint") == [
+        approx((2, 4, statistics.stdev([2, 6])))
+    ]
 
 
 def test_correlations_rank_by_size_within_a_probe_and_null_has_no_rank():
@@ -101,6 +102,24 @@ def test_models_are_compared_at_their_last_checkpoint_with_tied_weights_once():
         ("a", "p", "late", approx(0.5), 0.5, approx(0.5)),
         ("b", None, "main", None, None, approx(0.3)),
     ]
+
+
+def test_an_adapters_update_is_not_compared_with_weights():
+    put("adapter", weight_spectra=[spectrum("W_in", 1.0, 0, is_update=True)])
+    put("mixed", weight_spectra=[spectrum("W_in", 1.0, 0, is_update=True), spectrum("W_E", 8.0)])
+    assert fetch("select model, mean_normalized_participation_ratio from model_comparison") == [
+        ("adapter", None),
+        ("mixed", 0.8),
+    ]
+
+
+@pytest.mark.parametrize(
+    "view", ["model_comparison", "dimensionality_by_layer", "dimensionality_by_depth", "weight_metrics"]
+)
+def test_a_spectrum_imported_without_its_shape_is_normalized_by_its_length(view):
+    imported = {"matrix": "W_in", "layer": 0, "participation_ratio": 2.0, "singular_values": [1.0, 1, 0, 0]}
+    put(weight_spectra=[imported], facts={"n_layers": 1})
+    assert fetch(f"select columns('normalized_participation_ratio') from {view}") == [(0.5,)]
 
 
 def test_head_types():
