@@ -2,19 +2,25 @@
 
 import hashlib
 import os
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from eigenhouse.cli import _app
 from tests.support.demo import demo_warehouse  # noqa: F401
 
 # Tests run torch in several processes at once, where spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A background job starts with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from the imported source, so an unrelated edit would change every example.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 class Ran(NamedTuple):

@@ -28,7 +28,7 @@ def test_every_query_runs_on_the_demo(place, demo_warehouse):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_command_line_parses(page):
     known = dict(generate.commands())
-    for block in code_blocks(page, "console"):
+    for block in code_blocks(page, "(?:console|sh|bash)"):
         for line in re.findall(r"^(?:\$ )?eigenhouse (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(line, comments=True)
             size = 2 if words[0] in ("ingest", "export") else 1

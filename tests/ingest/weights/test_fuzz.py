@@ -86,7 +86,7 @@ def test_torch_bytes(content):
     with scratch() as folder:
         (folder / "a.pt").write_bytes(content)
         rows = rows_of(folder)
-        assert rows == rows_of(torch.load(folder / "a.pt", weights_only=True, mmap=True))
+        assert rows == rows_of(torch.load(folder / "a.pt", "cpu", weights_only=True, mmap=True))
 
 
 @settings(max_examples=200)
