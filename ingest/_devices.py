@@ -1,7 +1,8 @@
-"""From `--device` to a torch device."""
+"""What there is to compute on: cores, and the torch device that `--device` names."""
 
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,11 @@ from eigenhouse.warehouse._errors import EigenhouseError
 
 if TYPE_CHECKING:
     import torch
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_device(name: str) -> None:

@@ -78,9 +78,10 @@ def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
 
 def _bind(catalog: Catalog, statement: str) -> duckdb.DuckDBPyRelation | None:
     # First the users' tables that it names; then everything, so that DuckDB can suggest a near name.
-    for widen in (lambda: mentioned(statement, catalog.all_names()), catalog.all_names):
+    for named_only in (True, False):
         try:
             return catalog.connection.sql(statement)
         except duckdb.CatalogException:
-            catalog.define(widen())
+            names = catalog.all_names()
+            catalog.define(mentioned(statement, names) if named_only else names)
     return catalog.connection.sql(statement)

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from eigenhouse.ingest._captures.plan import Method, Plan, make_plan, usable_cores
+from eigenhouse.ingest._captures.plan import Method, Plan, make_plan
 from eigenhouse.ingest._captures.selection import Filters, parse_kinds
 from eigenhouse.ingest._captures.sources import locate_captures
+from eigenhouse.ingest._devices import usable_cores
 from eigenhouse.ingest._options import parse_selection, require_count
 from eigenhouse.ingest._outcome import Outcome
 from eigenhouse.ingest._progress import log

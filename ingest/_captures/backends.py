@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from eigenhouse.ingest._captures.plan import usable_cores
 from eigenhouse.ingest._captures.summary import Rows, Summary
-from eigenhouse.ingest._devices import choose_device
+from eigenhouse.ingest._devices import choose_device, usable_cores
 from eigenhouse.ingest._math.moments import Floats
 from eigenhouse.ingest._math.pca import HeadFit, JointFit, fit_head, fit_joint
 

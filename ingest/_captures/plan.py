@@ -1,6 +1,5 @@
 """What there is to measure and how, settled before any vector is read or downloaded."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import PurePosixPath
@@ -15,10 +14,6 @@ from eigenhouse.warehouse._jobs import CheckpointFacts, fingerprint
 
 _VERSION = 1
 _BACKENDS = ("moments", "sklearn", "torch")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
-import os
 import uuid
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from eigenhouse.ingest._devices import usable_cores
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._sweep.on_worker import Parcel, measure_on_worker, pack
 from eigenhouse.ingest._sweep.work import CheckpointFailure, Runner, Work
@@ -53,7 +53,7 @@ def _local_cluster() -> Any:
     import dask
     from distributed import LocalCluster
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     workers = min(max(cores // _CORES_PER_LOCAL_WORKER, 2), _MOST_LOCAL_WORKERS)
     # Dask would otherwise write OMP_NUM_THREADS=1 into this process's own environment.
     with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):

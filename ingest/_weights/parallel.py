@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from typing import Any, TypeVar
 
+from eigenhouse.ingest._devices import usable_cores
+
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
 
@@ -41,7 +43,7 @@ def in_parallel(
 
 def _cores() -> int:
     """Return the cores that this process may use. Dask and cluster schedulers set OMP_NUM_THREADS."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = usable_cores()
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return max(min(available, int(allowed)), 1) if allowed.isdecimal() else available
 
