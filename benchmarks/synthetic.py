@@ -148,7 +148,8 @@ def _spectra(shape: Shape, trained: float, token: str, noise: np.random.Generato
         count, length = len(tensors), min(n_rows, width, shape.longest_spectrum)
         decay = 0.05 + trained * (0.2 + 0.05 * index) * noise.uniform(0.7, 1.3, (count, 1))
         values = np.arange(1, length + 1) ** -decay
-        constant = {"matrix": matrix, "n_rows": n_rows, "n_cols": width, "tied": False, "is_update": False}
+        constant = {"matrix": matrix, "n_rows": n_rows, "n_cols": width, "n_values": length}
+        constant |= {"tied": False, "is_update": False}
         columns = at | {name: pa.repeat(value, count) for name, value in constant.items()}
         columns |= {
             "singular_values": pa.ListArray.from_arrays(np.arange(count + 1) * length, values.ravel()),

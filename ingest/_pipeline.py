@@ -155,15 +155,26 @@ def store_jobs(
     for job in jobs:
         if not stored:
             _label(store, target)
+        remarks = [finding.message for finding in job.findings] + _dropped_layers(store, job)
         publish(store, job)
         stored.append(job.key)
-        for finding in job.findings:
-            if finding.message not in said:
-                said.add(finding.message)
-                log.warning("%s at %s: %s", target.model, target.checkpoint, finding.message)
+        for remark in remarks:
+            if remark not in said:
+                said.add(remark)
+                log.warning("%s at %s: %s", target.model, target.checkpoint, remark)
     if not stored:
         _label(store, target)
     return stored
+
+
+def _dropped_layers(store: Store, job: Job) -> list[str]:
+    layers = job.settings.get("layers")
+    if not isinstance(layers, list | tuple) or (stored := store.manifest(job.key)) is None:
+        return []
+    before = stored.settings.get("layers") or range(stored.checkpoint_facts.get("n_layers") or 0)
+    if set(before) <= set(layers):
+        return []
+    return ["These results replace those of other layers. To have them all, give --layers all of them."]
 
 
 def _label(store: Store, target: Target) -> None:

@@ -27,6 +27,7 @@ def spectrum_rows(values: Doubles, *, by_head: bool, **shared: Any) -> list[Row]
             shared
             | {
                 "head": head if by_head else None,
+                "n_values": len(spectrum),
                 "singular_values": None if problem == NOT_FINITE else spectrum,
                 "participation_ratio": None if problem else ratio,
                 "alpha": fit.alpha,

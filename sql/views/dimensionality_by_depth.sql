@@ -9,7 +9,7 @@ select
     depth_bin(layer, depth) as depth_bin,
     count(participation_ratio) as n_matrices,
     avg(participation_ratio) as mean_participation_ratio,
-    avg(participation_ratio / coalesce(least(n_rows, n_cols), len(singular_values)))
+    avg(participation_ratio / coalesce(least(n_rows, n_cols), n_values))
         as mean_normalized_participation_ratio,
     bool_or(is_update) as is_update
 from weight_spectra

@@ -9,7 +9,7 @@ select
     layer,
     count(participation_ratio) as n_matrices,
     avg(participation_ratio) as mean_participation_ratio,
-    avg(participation_ratio / coalesce(least(n_rows, n_cols), len(singular_values)))
+    avg(participation_ratio / coalesce(least(n_rows, n_cols), n_values))
         as mean_normalized_participation_ratio
 from weight_spectra
 group by all

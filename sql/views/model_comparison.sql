@@ -33,7 +33,7 @@ spectra as (
     select
         model,
         checkpoint,
-        avg(participation_ratio / coalesce(least(n_rows, n_cols), len(singular_values)))
+        avg(participation_ratio / coalesce(least(n_rows, n_cols), n_values))
             as mean_normalized_participation_ratio
     from weight_spectra
     semi join measured using (model, checkpoint)

@@ -7,6 +7,8 @@ with findings as (
     union all by name
     select * from internal.changed_probes
     union all by name
+    select * from internal.changed_matrices
+    union all by name
     select * from internal.gaps
     union all by name
     select * from internal.uncertain_heads

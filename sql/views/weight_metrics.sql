@@ -43,7 +43,7 @@ select
     n_rows,
     n_cols,
     participation_ratio,
-    participation_ratio / coalesce(short_side, len(singular_values)) as normalized_participation_ratio,
+    participation_ratio / coalesce(short_side, n_values) as normalized_participation_ratio,
     case
         -- A product of two thin factors is not comparable with one Gaussian matrix.
         when is_update or matrix in ('W_QK', 'W_OV') then null

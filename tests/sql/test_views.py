@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from benchmarks.synthetic import Shape, publish_suite
+from eigenhouse.sql import definitions
 from eigenhouse.warehouse import connect, describe
 from tests.support.rows import fetch, put
 
@@ -117,9 +118,18 @@ def test_an_adapters_update_is_not_compared_with_weights():
     "view", ["model_comparison", "dimensionality_by_layer", "dimensionality_by_depth", "weight_metrics"]
 )
 def test_a_spectrum_imported_without_its_shape_is_normalized_by_its_length(view):
-    imported = {"matrix": "W_in", "layer": 0, "participation_ratio": 2.0, "singular_values": [1.0, 1, 0, 0]}
+    imported = {"matrix": "W_in", "layer": 0, "participation_ratio": 2.0, "n_values": 4}
     put(weight_spectra=[imported], facts={"n_layers": 1})
     assert fetch(f"select columns('normalized_participation_ratio') from {view}") == [(0.5,)]
+
+
+def test_only_the_views_about_spectra_read_them():
+    put(weight_spectra=[spectrum("W_in", 1.0, 0)], facts={"n_layers": 1})
+    put(qk_pca=[{"layer": 0, "head": 0, "kv_head": 0, "pc": 0, "r_q": 0.5}])
+    views = [name for name, found in definitions().items() if found.kind == "views"]
+    with connect() as connection:
+        plans = {view: str(connection.sql(f"explain (format json) from {view}").fetchall()) for view in views}
+    assert [view for view in views if "singular_values" in plans[view]] == ["mean_spectra", "weight_metrics"]
 
 
 def test_head_types():

@@ -60,6 +60,15 @@ def test_a_missing_step_is_a_gap_and_log_spacing_is_not(steps, expected):
     assert fetch("select checkpoint, kind from warnings") == [(name, "gap") for name in expected]
 
 
+def test_spectra_of_other_layers_along_one_curve():
+    for step, layers in enumerate([(0, 1), (0, 1), (0, 2)]):
+        put(checkpoint=f"s{step}", step=step, weight_spectra=[{"matrix": "W_in", "layer": n} for n in layers])
+    ((name, kind, message),) = fetch("select checkpoint, kind, message from warnings")
+    assert (name, kind) == ("s2", "matrices_changed")
+    assert "W_in" in message
+    assert "at s1" in message
+
+
 def test_an_analyzers_finding_is_shown():
     put(qk_pca=[HEAD], facts={"n_layers": 1}, findings=[("odd", "Look here.")])
     assert fetch("from warnings") == [("m", "main", "odd", "Look here.", "p")]

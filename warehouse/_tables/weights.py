@@ -19,6 +19,7 @@ WEIGHT_SPECTRA = Table(
         Column("expert", "integer", "Expert, from 0; NULL outside a mixture of experts."),
         Column("n_rows", "integer", "Outputs, or tokens of an embedding; a circuit's is the head size."),
         Column("n_cols", "integer", "Inputs; a circuit's is the head size."),
+        Column("n_values", "integer", "Length of the spectrum. Known even where an import gave no shape."),
         Column("singular_values", "double[]", "All singular values, descending; NULL if not finite."),
         Column("participation_ratio", "double", "`(sum s)^2 / sum s^2`: an effective number of dimensions."),
         Column("alpha", "double", "Power-law exponent of the tail of `s^2`."),

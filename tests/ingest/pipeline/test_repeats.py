@@ -51,6 +51,14 @@ def test_only_the_jobs_that_a_change_affects_are_repeated(ingest, change, repeat
     ]
 
 
+def test_a_selection_that_drops_stored_layers_says_so(ingest, caplog):
+    ingest(layers="0")
+    ingest()
+    assert "other layers" not in caplog.text
+    ingest(layers="1")
+    assert "replace those of other layers" in caplog.text
+
+
 def test_new_weights_are_noticed_with_the_same_size_and_date(ingest, files):
     ingest()
     before = fetch("select weights_hash from checkpoints")
