@@ -26,7 +26,7 @@ lint: install types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/sqlfluff lint sql
-	cd build/types && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/types && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 # mypy needs the folders where an installation puts them: under one `eigenhouse` directory.
 types: install

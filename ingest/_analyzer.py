@@ -104,7 +104,9 @@ class AnalyzerRegistry:
         if cls._discovered:
             return
         for found in pkgutil.iter_modules(_analyzers.__path__, f"{_analyzers.__name__}."):
-            for _, member in inspect.getmembers(importlib.import_module(found.name), inspect.isclass):
+            module = importlib.import_module(found.name)
+            members: list[tuple[str, Any]] = inspect.getmembers(module, inspect.isclass)
+            for _, member in members:
                 if member.__module__ == found.name and hasattr(member, "needs"):
                     cls._classes[member.name] = member
         cls._discovered = True

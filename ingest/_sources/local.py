@@ -42,7 +42,7 @@ class LocalSource:
         digests = []
         for path in self._files:
             with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())  # type: ignore[arg-type]
+                digests.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
         return fingerprint(digests)
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
