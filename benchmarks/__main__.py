@@ -12,7 +12,7 @@ def _line(row: Row) -> str:
     unit = f" {row.unit}" if row.baseline is None else ""
     target = verdict = ""
     if row.at_most is not None:
-        target = f"≤ {row.at_most:.3g}{unit}"
+        target = f"≤ {row.at_most:.{4 if unit else 3}g}{unit}"
         verdict = "met" if row.value <= row.at_most else "MISSED"
     cells = [
         row.name,

@@ -1,13 +1,15 @@
 """What a sweep of many tiny checkpoints costs beyond the mathematics, and what its rerun costs."""
 
+import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.commands import run_command
 from benchmarks.measure import Row, seconds
-from eigenhouse.ingest import AnalyzerRegistry, Options, Subject, ingest_sweep
-from eigenhouse.ingest._sources.local import LocalSource
+from eigenhouse.ingest import AnalyzerRegistry, Subject, ingest_sweep
 from tests.support.models import save_ids, save_model
 
 CHECKPOINTS = 200
@@ -33,18 +35,24 @@ def run(scratch: Path) -> Iterator[Row]:
 
 def _overhead(what: str, folder: Path, warehouse: Path, options: dict[str, Any]) -> Row:
     ingest_sweep(folder, warehouse=warehouse / "warm", match="checkpoint-0", **options)
-    sweep = seconds(lambda: ingest_sweep(folder, warehouse=warehouse / "timed", **options))
-    mathematics = sum(_mathematics(path, Options(**options)) for path in folder.iterdir())
-    each = 1000 * (sweep - mathematics) / CHECKPOINTS
+    mathematics: list[float] = []
+    with _timed("effective_dimensionality", mathematics), _timed("position_pca", mathematics):
+        sweep = seconds(lambda: ingest_sweep(folder, warehouse=warehouse / "timed", **options))
+    each = 1000 * (sweep - sum(mathematics)) / CHECKPOINTS
     return Row(f"Sweep of {CHECKPOINTS}, {what}: each beyond the mathematics", each, unit="ms", at_most=50)
 
 
-def _mathematics(checkpoint: Path, options: Options) -> float:
-    """Return the time of the analyzers alone. Opening files and building the model count against us."""
-    subject, names = Subject(LocalSource(checkpoint), options), ["effective_dimensionality"]
-    subject.weights.facts  # noqa: B018
-    if options.only is None:
-        subject.tokens, subject.model  # noqa: B018
-        names.append("position_pca")
-    analyzers = [AnalyzerRegistry.get(name) for name in names]
-    return seconds(lambda: [analyzer.analyze(subject) for analyzer in analyzers])
+def _timed(name: str, times: list[float]) -> AbstractContextManager[Any]:
+    """Time an analyzer within the sweep itself, so that a slow spell cannot fall on one side alone."""
+    kind = type(AnalyzerRegistry.get(name))
+    analyze = kind.analyze
+
+    def timed(analyzer: Any, subject: Subject) -> Any:
+        if kind.needs == "activations":
+            subject.model  # noqa: B018 (building the model counts against us)
+        started = time.perf_counter()
+        results = analyze(analyzer, subject)
+        times.append(time.perf_counter() - started)
+        return results
+
+    return patch.object(kind, "analyze", timed)
