@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from eigenhouse.ingest._hashing import file_hash
 from eigenhouse.ingest._options import Options
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import fingerprint
@@ -152,10 +153,4 @@ def _hash_file(path: Path) -> str:
 
 @functools.lru_cache(maxsize=MAX_DATASET_FILES)  # a sweep asks again for every checkpoint
 def _hash_version(path: Path, *_stamp: int) -> str:
-    import xxhash
-
-    digest = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            digest.update(block)
-    return digest.hexdigest()
+    return file_hash(path)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import xxhash
-
+from eigenhouse.ingest._hashing import file_hash
 from eigenhouse.ingest._progress import log
 from eigenhouse.ingest._sources.hub_access import HubUnreachable, Repo, ask_hub, call_hub
 from eigenhouse.ingest._sources.locate import local_path
@@ -54,14 +53,10 @@ class Folder:
 
     def digest(self, name: str) -> str | None:
         """Return a token of the file's content."""
-        digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(2**19))
         try:
-            with self.fetch(name).open("rb", buffering=0) as file:
-                while n_bytes := file.readinto(buffer):
-                    digest.update(buffer[:n_bytes])
+            return file_hash(self.fetch(name))
         except OSError:
             return None
-        return digest.hexdigest()
 
     def _walk(self, folder: str, depth: int) -> Iterator[str]:
         for entry in os.scandir(self.fetch(folder)):

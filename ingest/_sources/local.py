@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import xxhash
-
+from eigenhouse.ingest._hashing import file_hash
 from eigenhouse.ingest._sources.files import describing_files, is_runnable, weight_files
 from eigenhouse.warehouse._errors import EigenhouseError
 from eigenhouse.warehouse._jobs import fingerprint
@@ -39,11 +37,7 @@ class LocalSource:
         return fingerprint({name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()})
 
     def digest(self) -> str:
-        digests = []
-        for path in self._files:
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
-        return fingerprint(digests)
+        return fingerprint([file_hash(path) for path in self._files])
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
         return self.path
