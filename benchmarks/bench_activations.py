@@ -29,10 +29,10 @@ def _race(repo: str, scratch: Path) -> list[float]:
     from transformers import AutoModel
     from transformers.utils import logging
 
-    from eigenhouse.ingest._activations.capture import BATCH_TOKENS
-    from eigenhouse.ingest._activations.probe import load_tokens
-    from eigenhouse.ingest._options import Options
-    from eigenhouse.ingest._sources.locate import locate
+    from eigenhouse.ingest.models.running.runner import BATCH_TOKENS
+    from eigenhouse.ingest.options import Options
+    from eigenhouse.ingest.probes.tokens import load_tokens
+    from eigenhouse.ingest.sources.locate import locate
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.commands import run_command
 from benchmarks.measure import Row, race
 from benchmarks.synthetic import PYTHIA_SIZES, Shape, checkpoint_jobs, publish_suite, pythia_suite
-from eigenhouse.warehouse._labels import editing_labels
-from eigenhouse.warehouse._publish import publish
-from eigenhouse.warehouse._store import Store
+from eigenhouse.warehouse.labels import editing_labels
+from eigenhouse.warehouse.publishing import publish
+from eigenhouse.warehouse.store import Store
 
 VIEWS = ("position_by_depth", "pc0_by_checkpoint", "dimensionality_by_checkpoint")
 ABOUT_A_SECOND = 1.25

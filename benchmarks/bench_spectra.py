@@ -44,7 +44,7 @@ def _ingest(scratch: Path, *analyzers: str) -> None:
 
 @functools.cache
 def _folder() -> Path:
-    from eigenhouse.ingest._sources.locate import locate
+    from eigenhouse.ingest.sources.locate import locate
 
     return locate(MODEL).fetch(weights=True, tokenizer=False)
 
@@ -53,7 +53,7 @@ def _race_svd(scratch: Path) -> list[float]:
     import numpy as np
     import torch
 
-    from eigenhouse.ingest._weights import open_weights
+    from eigenhouse.ingest.models.weights import open_weights
 
     stacks = [matrix.values() for matrix in open_weights(_folder()).matrices() if not matrix.tied]
     arrays = [np.array(one) for stack in stacks for one in (stack if stack.ndim == 3 else [stack])]
@@ -79,7 +79,8 @@ def _install_weightwatcher(folder: Path) -> bool:
 
 def _measure_unsplit() -> list[object]:
     """Measure WeightWatcher's matrices, which leave heads together. An ingest does them by head as well."""
-    from eigenhouse.ingest._weights import matrix, measure, open_weights
+    from eigenhouse.ingest.analyzers.spectra import measure
+    from eigenhouse.ingest.models.weights import matrix, open_weights
 
     matrices = [matrix.joined(one) for one in open_weights(_folder()).matrices() if not one.tied]
     return measure._each("Spectra", lambda one: measure._rows(one, one.name, None), matrices, matrices)

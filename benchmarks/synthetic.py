@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from eigenhouse.warehouse._jobs import CheckpointFacts, Job, JobKey, ProbeFacts, fingerprint
-from eigenhouse.warehouse._labels import editing_labels
-from eigenhouse.warehouse._publish import publish
-from eigenhouse.warehouse._store import Store
+from eigenhouse.warehouse.jobs import CheckpointFacts, Job, JobKey, ProbeFacts, fingerprint
+from eigenhouse.warehouse.labels import editing_labels
+from eigenhouse.warehouse.publishing import publish
+from eigenhouse.warehouse.store import Store
 
 PROBE = "pydoc-16x512"
 COMPONENTS = 10

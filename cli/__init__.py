@@ -17,6 +17,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Piped results are UTF-8 whatever the locale. A terminal keeps its own encoding.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
-    from eigenhouse.cli._app import run
+    from eigenhouse.cli.app import run
 
     run()

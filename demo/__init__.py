@@ -3,6 +3,6 @@
 Only the names in `__all__` are public.
 """
 
-from eigenhouse.demo._run import run_demo
+from eigenhouse.demo.run import run_demo
 
 __all__ = ["run_demo"]

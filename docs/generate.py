@@ -7,7 +7,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from eigenhouse.cli._app import app
+from eigenhouse.cli.app import app
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse import describe
 

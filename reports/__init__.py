@@ -5,19 +5,19 @@ Only the names in `__all__` are public.
 
 from typing import TYPE_CHECKING
 
-from eigenhouse.warehouse._lazy import lazy_attributes
+from eigenhouse.warehouse.lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from eigenhouse.reports._build import build_report as build_report
-    from eigenhouse.reports._notebook import (
+    from eigenhouse.reports.build import build_report as build_report
+    from eigenhouse.reports.notebook import (
         render_dimensionality_trajectory as render_dimensionality_trajectory,
     )
-    from eigenhouse.reports._notebook import render_singular_value_spectrum as render_singular_value_spectrum
+    from eigenhouse.reports.notebook import render_singular_value_spectrum as render_singular_value_spectrum
 
 _MODULES = {
-    "build_report": "_build",
-    "render_dimensionality_trajectory": "_notebook",
-    "render_singular_value_spectrum": "_notebook",
+    "build_report": "build",
+    "render_dimensionality_trajectory": "notebook",
+    "render_singular_value_spectrum": "notebook",
 }
 __all__ = list(_MODULES)
 __getattr__ = lazy_attributes(__name__, _MODULES)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
-from eigenhouse.cli import _app
+from eigenhouse.cli import app
 from tests.support.demo import demo_warehouse  # noqa: F401
 
 # Tests run torch in several processes at once, where spinning threads would starve each other.
@@ -44,7 +44,7 @@ def cli(capsys):
     def run(*arguments):
         capsys.readouterr()
         with pytest.raises(SystemExit) as exited:
-            _app.run([str(argument) for argument in arguments])
+            app.run([str(argument) for argument in arguments])
         return Ran(exited.value.code or 0, *capsys.readouterr())
 
     return run

@@ -15,15 +15,15 @@ from eigenhouse.warehouse import describe
 PINNED = Path(__file__).with_name("surface.txt")
 # Types that public functions hand out, whose fields are therefore public.
 HANDED_OUT = {
-    "ingest._activations.probe": ["Tokens"],
-    "ingest._metadata.matches": ["MetadataOutcome"],
-    "ingest._sweep": ["PlannedCheckpoint"],
-    "ingest._weights.checkpoint": ["Weights"],
-    "ingest._weights.matrix": ["Matrix"],
-    "warehouse._describe": ["Relation"],
-    "warehouse._jobs": ["CheckpointFacts", "JobKey", "ProbeFacts"],
-    "warehouse._maintenance": ["Checked", "Vacuumed"],
-    "warehouse._snapshot": ["Damage"],
+    "ingest.probes.tokens": ["Tokens"],
+    "ingest.importers.metadata.matches": ["MetadataOutcome"],
+    "ingest.commands.sweep": ["PlannedCheckpoint"],
+    "ingest.models.weights.checkpoint": ["Weights"],
+    "ingest.models.weights.matrix": ["Matrix"],
+    "warehouse.descriptions": ["Relation"],
+    "warehouse.jobs": ["CheckpointFacts", "JobKey", "ProbeFacts"],
+    "warehouse.maintenance": ["Checked", "Vacuumed"],
+    "warehouse.snapshot": ["Damage"],
 }
 
 

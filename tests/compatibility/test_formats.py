@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from eigenhouse.warehouse import check, connect, describe, label, remove, vacuum
-from eigenhouse.warehouse._store import FORMAT_VERSION
+from eigenhouse.warehouse.store import FORMAT_VERSION
 from tests.support.rows import fetch, put
 
 FIXTURES = Path(__file__).with_name("formats")

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from eigenhouse.demo import _grokking
+from eigenhouse.demo import grokking
 from eigenhouse.warehouse import check, connect
 
 
@@ -60,5 +60,5 @@ def test_the_adder_is_the_transformer_that_its_tensors_describe(demo_warehouse):
     heads = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     stream = stream + (heads @ w["W_O"]).sum(dim=0)
     logits = (stream + (stream @ w["W_in"]).relu() @ w["W_out"]) @ w["W_U"]
-    found = _grokking._logits(weights, torch.tensor([[5, 44], [46, 0]]))
+    found = grokking._logits(weights, torch.tensor([[5, 44], [46, 0]]))
     torch.testing.assert_close(found[0], logits[-1], atol=1e-4, rtol=1e-4)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from eigenhouse.demo import _grokking, _run, _toys
+from eigenhouse.demo import grokking, run, toys
 from eigenhouse.ingest import ingest_model, run_project
-from eigenhouse.ingest._sweep import in_process
+from eigenhouse.ingest.engine import in_process
 from eigenhouse.warehouse import connect, remove
 from tests.support.demo import STAND_INS
 from tests.support.model_hub import serving
@@ -23,11 +23,11 @@ def made(demo_warehouse):
 def cache(made, tmp_path, monkeypatch):
     """The user's cache, with a little of each toy run already trained."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    folder = _toys.demo_folder()
-    shutil.copytree(made / _toys.GROKKING, folder / _toys.GROKKING)
+    folder = toys.demo_folder()
+    shutil.copytree(made / toys.GROKKING, folder / toys.GROKKING)
     shutil.copytree(
-        made / _toys.LANGUAGE_MODEL,
-        folder / _toys.LANGUAGE_MODEL,
+        made / toys.LANGUAGE_MODEL,
+        folder / toys.LANGUAGE_MODEL,
         ignore=shutil.ignore_patterns("anneal-*", "long-*", "pretrain-step-[1-9]*"),
     )
     return folder
@@ -58,7 +58,7 @@ def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub,
     remove("pythia-70m")
     assert cli("demo", "--if-empty").out.endswith("2 stored, 2 up to date\n")
     assert models() == {"modular-addition", "tiny-rope-lm", "SmolLM2-135M", "gpt2"}
-    assert not (warehouse / _run.UNFINISHED).exists()
+    assert not (warehouse / run.UNFINISHED).exists()
     hub.requests.clear()
     assert cli("demo", "--if-empty") == (0, "", "")
     assert not hub.requests
@@ -97,14 +97,14 @@ def test_interrupted_training_starts_again(cache, monkeypatch):
         (folder / "checkpoint_epoch_09999.safetensors").touch()
         raise KeyboardInterrupt
 
-    train = _grokking.train
-    shutil.rmtree(cache / _toys.GROKKING)
-    monkeypatch.setattr(_grokking, "train", interrupted)
+    train = grokking.train
+    shutil.rmtree(cache / toys.GROKKING)
+    monkeypatch.setattr(grokking, "train", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        _toys.train_toys(cache, brief=True)
-    monkeypatch.setattr(_grokking, "train", lambda folder, epochs: train(folder, 0))
-    _toys.train_toys(cache, brief=True)
-    names = sorted(path.name for path in (cache / _toys.GROKKING).iterdir())
+        toys.train_toys(cache, brief=True)
+    monkeypatch.setattr(grokking, "train", lambda folder, epochs: train(folder, 0))
+    toys.train_toys(cache, brief=True)
+    names = sorted(path.name for path in (cache / toys.GROKKING).iterdir())
     assert names == ["checkpoint_epoch_00000.safetensors", "metrics.csv"]
 
 

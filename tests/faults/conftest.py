@@ -8,7 +8,7 @@ import pytest
 
 from eigenhouse.ingest import ingest_model
 from eigenhouse.warehouse import check, connect
-from eigenhouse.warehouse._tables import RESULT_TABLES
+from eigenhouse.warehouse.tables import RESULT_TABLES
 from tests.support.models import save_ids, save_model
 
 

@@ -9,7 +9,7 @@ import altair as alt
 import pytest
 
 from eigenhouse.ingest import ingest_metadata
-from eigenhouse.reports import _site, build_report
+from eigenhouse.reports import build_report, site
 from eigenhouse.warehouse import EigenhouseError, Finding, label
 from tests.conftest import contents
 from tests.reports.study import panels_of, spectrum, text_of
@@ -224,14 +224,14 @@ def test_a_failed_build_leaves_the_last_report_whole(out, monkeypatch):
     build_report(out)
     before = contents(out)
     put("b", qk_pca=[head()])
-    write = _site.Site.write
+    write = site.Site.write
 
     def interrupted(site, page, content):
         if page.model == "b":
             raise KeyboardInterrupt
         return write(site, page, content)
 
-    monkeypatch.setattr(_site.Site, "write", interrupted)
+    monkeypatch.setattr(site.Site, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         build_report(out)
     assert contents(out) == before

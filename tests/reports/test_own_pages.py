@@ -7,13 +7,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.reports import build_report
-from eigenhouse.reports._inventory import read_models
-from eigenhouse.reports._pages import own
-from eigenhouse.reports._reader import Reader
+from eigenhouse.reports.inventory import read_models
+from eigenhouse.reports.pages import own
+from eigenhouse.reports.reader import Reader
 from eigenhouse.warehouse import EigenhouseError
-from eigenhouse.warehouse._project_settings import save_project_settings
-from eigenhouse.warehouse._snapshot import take_snapshot
-from eigenhouse.warehouse._store import Store
+from eigenhouse.warehouse.project_files import save_project_settings
+from eigenhouse.warehouse.snapshot import take_snapshot
+from eigenhouse.warehouse.store import Store
 from tests.reports.study import panels_of, text_of
 from tests.support.rows import fetch, put
 

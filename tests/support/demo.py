@@ -24,8 +24,8 @@ def save_stand_ins(folder: Path):
     import torch
     import transformers
 
-    from eigenhouse.demo._language_model import byte_tokenizer
-    from eigenhouse.ingest._activations.library import quiet
+    from eigenhouse.demo.language_model import byte_tokenizer
+    from eigenhouse.ingest.models.running.configs import quiet
 
     for hub_id, (model_type, settings) in STAND_INS.items():
         config = transformers.AutoConfig.for_model(model_type, **settings)
@@ -37,8 +37,8 @@ def save_stand_ins(folder: Path):
 
 def brief_demo(folder: Path, warehouse: Path):
     """Run the demo's own project file from `folder`, with little training and random tiny models."""
-    from eigenhouse.demo._run import run_in
-    from eigenhouse.warehouse._store import Store
+    from eigenhouse.demo.run import run_in
+    from eigenhouse.warehouse.store import Store
 
     save_stand_ins(folder)
     outcome = run_in(folder, Store(warehouse), brief=True)

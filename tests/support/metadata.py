@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eigenhouse.ingest._metadata.formats import read_table
-from eigenhouse.ingest._metadata.table import build_table
+from eigenhouse.ingest.importers.metadata.formats import read_table
+from eigenhouse.ingest.importers.metadata.table import build_table
 
 
 def read(content, name="f.csv", model=None, decimal=None):

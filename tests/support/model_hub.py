@@ -129,7 +129,7 @@ def serving(repo, monkeypatch, home):
     """Start a Hub, and point this process and its children at it, with empty caches and no token."""
     from huggingface_hub import constants
 
-    from eigenhouse.ingest._sources import hub_access
+    from eigenhouse.ingest.sources import hub_access
 
     hub = ModelHub(repo, home)
     threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
@@ -153,7 +153,7 @@ def skip_waits(monkeypatch):
 
     waits = []
     clock = SimpleNamespace(sleep=waits.append)
-    for module in ("eigenhouse.ingest._sources.hub_access", "huggingface_hub.utils._http"):
+    for module in ("eigenhouse.ingest.sources.hub_access", "huggingface_hub.utils._http"):
         monkeypatch.setattr(f"{module}.time", clock)
     monkeypatch.setattr("huggingface_hub.file_download.time", clock)
     return waits

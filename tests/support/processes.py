@@ -9,23 +9,23 @@ import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from eigenhouse.cli import _app
+from eigenhouse.cli import app
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
-        "eigenhouse.cli._app",
-        "eigenhouse.ingest._model",
-        "eigenhouse.ingest._activations.capture",
-        "eigenhouse.ingest._activations.fitting",
-        "eigenhouse.ingest._activations.loading",
-        "eigenhouse.ingest._weights.measure",
-        "eigenhouse.warehouse._connect",
-        "eigenhouse.warehouse._parquet",
+        "eigenhouse.cli.app",
+        "eigenhouse.ingest.commands.model",
+        "eigenhouse.ingest.models.running.runner",
+        "eigenhouse.ingest.analyzers.position_pca.fitting",
+        "eigenhouse.ingest.models.running.loading",
+        "eigenhouse.ingest.analyzers.spectra.measure",
+        "eigenhouse.warehouse.connection",
+        "eigenhouse.warehouse.parquet",
         "transformers.models.llama.modeling_llama",
     ]
 )
-_WRITING_MODULES = tuple(f"warehouse/_{name}.py" for name in ("files", "labels", "maintenance", "publish"))
+_WRITING_MODULES = tuple(f"warehouse/{name}.py" for name in ("files", "labels", "maintenance", "publishing"))
 _NOBODY = 65534
 
 
@@ -38,7 +38,7 @@ def in_process(function, *arguments):
 def run(arguments):
     """Run a command, and return its exit code."""
     try:
-        _app.run([str(argument) for argument in arguments])
+        app.run([str(argument) for argument in arguments])
     except SystemExit as exited:
         return exited.code or 0
 

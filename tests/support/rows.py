@@ -5,10 +5,10 @@ import uuid
 import pyarrow as pa
 
 from eigenhouse.warehouse import connect
-from eigenhouse.warehouse._jobs import CheckpointFacts, Job, JobKey, ProbeFacts
-from eigenhouse.warehouse._labels import editing_labels
-from eigenhouse.warehouse._publish import publish
-from eigenhouse.warehouse._store import Store
+from eigenhouse.warehouse.jobs import CheckpointFacts, Job, JobKey, ProbeFacts
+from eigenhouse.warehouse.labels import editing_labels
+from eigenhouse.warehouse.publishing import publish
+from eigenhouse.warehouse.store import Store
 
 
 def put(

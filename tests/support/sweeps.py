@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import save_file
 
-from eigenhouse.warehouse._tables import RESULT_TABLES
+from eigenhouse.warehouse.tables import RESULT_TABLES
 from tests.support.rows import fetch
 
 SMOLLM3 = [

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse import EigenhouseError, describe
-from eigenhouse.warehouse._project_settings import save_project_settings
-from eigenhouse.warehouse._spreadsheet import inert, restore
-from eigenhouse.warehouse._store import Store
+from eigenhouse.warehouse.project_files import save_project_settings
+from eigenhouse.warehouse.spreadsheet import inert, restore
+from eigenhouse.warehouse.store import Store
 from tests.support.rows import fetch, put
 
 HEAD = {"layer": 0, "head": 0, "pc": 0, "r_q": 0.1 + 0.2, "r_k": -0.25}

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.warehouse import Column, EigenhouseError, Table, check, connect, describe, label
-from eigenhouse.warehouse._jobs import Job, JobKey
-from eigenhouse.warehouse._publish import publish
-from eigenhouse.warehouse._store import Store
-from eigenhouse.warehouse._tables import BUILT_IN_TABLES
+from eigenhouse.warehouse.jobs import Job, JobKey
+from eigenhouse.warehouse.publishing import publish
+from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 from tests.support.rows import fetch, put
 
 HEAD = {"layer": 0, "head": 0, "pc": 0, "r_q": 0.5}

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import Options
-from eigenhouse.ingest._activations import dataset
-from eigenhouse.ingest._activations.identity import identify_probe, locate_probe
-from eigenhouse.ingest._activations.probe import read_text
+from eigenhouse.ingest.probes import dataset
+from eigenhouse.ingest.probes.identity import identify_probe, locate_probe
+from eigenhouse.ingest.probes.tokens import read_text
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.dataset_hub import serving
 from tests.support.rows import fetch

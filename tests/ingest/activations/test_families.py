@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from eigenhouse.ingest._activations.tap import tapped
+from eigenhouse.ingest.models.running.tap import tapped
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.attention import head_reference, joint_reference, spied
 from tests.support.models import FAMILIES, random_ids, tiny_model

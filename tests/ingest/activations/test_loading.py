@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from eigenhouse.ingest import Options
-from eigenhouse.ingest._activations import memory
-from eigenhouse.ingest._activations.loading import check_memory, load_model
-from eigenhouse.ingest._devices import choose_device
+from eigenhouse.ingest.devices import choose_device
+from eigenhouse.ingest.models.running import memory
+from eigenhouse.ingest.models.running.loading import check_memory, load_model
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.models import tiny_model
 

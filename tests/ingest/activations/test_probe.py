@@ -10,11 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import Options
-from eigenhouse.ingest._activations import probe
-from eigenhouse.ingest._activations.identity import default_text
-from eigenhouse.ingest._activations.probe import load_tokens
-from eigenhouse.ingest._activations.token_ids import unpad
-from eigenhouse.ingest._sources.live import LiveModel
+from eigenhouse.ingest.probes.identity import default_text
+from eigenhouse.ingest.probes.token_ids import unpad
+from eigenhouse.ingest.probes.tokens import load_tokens
+from eigenhouse.ingest.sources.live import LiveModel
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.models import BOS, EOS, PAD, random_ids, save_ids, save_model, tiny_model, tiny_tokenizer
 from tests.support.rows import fetch
@@ -53,7 +52,7 @@ def test_text_reads_the_same_however_it_was_saved(encoding, newline, live, tmp_p
 
 
 def test_a_long_text_loses_nothing_between_blocks(live, tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "_MAX_BLOCK", 16)
+    monkeypatch.setattr("eigenhouse.ingest.probes.tokens._MAX_BLOCK", 16)
     (tmp_path / "a.txt").write_text(TEXT + "x" * 99, "utf-8")
     tokens = load_tokens(live, Options(text=tmp_path / "a.txt", context=100, sequences=3))
     assert tokens.ids.ravel().tolist() == ids_of(TEXT + "x" * 99, 300)

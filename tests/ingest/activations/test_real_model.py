@@ -3,7 +3,7 @@
 import pytest
 
 from eigenhouse.ingest import ingest_model
-from eigenhouse.ingest._sources.locate import locate
+from eigenhouse.ingest.sources.locate import locate
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.rows import fetch
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from eigenhouse.ingest._math.jackknife import MAX_GROUPS, deal_groups
-from eigenhouse.ingest._math.moments import Moments, MomentStream
-from eigenhouse.ingest._math.pca import fit_head, fit_joint
+from eigenhouse.ingest.math.jackknife import MAX_GROUPS, deal_groups
+from eigenhouse.ingest.math.moments import Moments, MomentStream
+from eigenhouse.ingest.math.pca import fit_head, fit_joint
 from tests.support.attention import flat, head_reference, joint_reference
 
 SPREADS = np.array([2.0, 1.2, 0.8, 0.5, 0.3, 0.2])

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from eigenhouse.ingest import ingest_captures
-from eigenhouse.ingest._captures.layout import find_heads
+from eigenhouse.ingest.importers.captures.layout import find_heads
 from tests.support.captures import head_rows, write_head, write_model
 from tests.support.rows import fetch
 

@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import constants
 
 from eigenhouse.ingest import ingest_captures
-from eigenhouse.ingest._sources import hub_access
+from eigenhouse.ingest.sources import hub_access
 from tests.support.captures import write_model
 from tests.support.dataset_hub import serving
 from tests.support.rows import fetch

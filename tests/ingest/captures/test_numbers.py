@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_info
 
 from eigenhouse.ingest import ingest_captures
-from eigenhouse.ingest._captures import backends, vectors
+from eigenhouse.ingest.importers.captures import backends, vectors
 from tests.support.captures import CONTEXT, WIDTH, head_rows, write_head, write_model
 from tests.support.rows import fetch
 

@@ -5,8 +5,8 @@ import threading
 import pytest
 from huggingface_hub import constants
 
-from eigenhouse.ingest._sources import hub_access
-from eigenhouse.ingest._sources.hub_access import RETRY_WAITS, Repo, ask_hub, call_hub
+from eigenhouse.ingest.sources import hub_access
+from eigenhouse.ingest.sources.hub_access import RETRY_WAITS, Repo, ask_hub, call_hub
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.model_hub import CUT, DROP
 from tests.support.models import save_model

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eigenhouse.ingest._metadata import documents, formats
-from eigenhouse.ingest._tabular import cells, text
+from eigenhouse.ingest.importers.metadata import documents, formats
+from eigenhouse.ingest.tabular import cells, text
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.captures import with_damaged_footer
 from tests.support.metadata import parquet, read
@@ -26,7 +26,7 @@ BAD = [
     ("f.csv", "model,step\na,1\na,1.5", "line 3: 'step' is '1.5'"),
     ("f.csv", "model,x\na,1\nb,1,5\nc,2", "line 3, has 3 cells and the header has 2"),
     ("f.csv", "1,2.5\n2,2.0", "no row of column names"),
-    ("f.csv", "model,x\nжизнь,1".encode("cp1251"), "line 2, is not utf-8"),
+    ("f.csv", "model,x\nжизнь,1".encode("cp1251"), "not UTF-8 text (line 2)"),
     ("f.csv", 'model,x\na,"' + ("1" * 99 + "\n") * 50_000, "line 2: field larger than"),
     ("f.csv", "model," * 2**20, "a line of over 4 MB"),
     ("f.csv", "model," * 20_001 + "\na", "the limits are 20,000 columns"),

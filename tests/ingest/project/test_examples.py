@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from eigenhouse.ingest import run_project
-from eigenhouse.ingest._project.project import read_project
+from eigenhouse.ingest.commands.project.project import read_project
 from eigenhouse.warehouse import connect
 from tests.support.model_hub import serving
 from tests.support.models import save_model

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eigenhouse import ingest
-from eigenhouse.ingest._project import keys
-from eigenhouse.ingest._project.project import read_project
-from eigenhouse.ingest._project.tables import MAX_FILE_BYTES, MAX_KEY_PARTS
+from eigenhouse.ingest.commands.project import keys
+from eigenhouse.ingest.commands.project.project import read_project
+from eigenhouse.ingest.commands.project.tables import MAX_FILE_BYTES, MAX_KEY_PARTS
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.documents import ROOT, code_blocks
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from eigenhouse.ingest import ingest_model, run_project
-from eigenhouse.ingest._sweep import in_process
+from eigenhouse.ingest.engine import in_process
 from eigenhouse.reports import build_report
 from eigenhouse.warehouse import EigenhouseError, connect
 from tests.support.captures import write_model

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_captures, ingest_results
 from eigenhouse.warehouse import export_correlations, export_qk
-from eigenhouse.warehouse._exports.csv_files import cell_to_name, name_to_cell
+from eigenhouse.warehouse.exports.csv_files import cell_to_name, name_to_cell
 from tests.support.captures import CONTEXT, WIDTH, head_rows, write_head, write_model
 from tests.support.rows import fetch, put
 

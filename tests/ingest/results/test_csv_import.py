@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_captures, ingest_results
-from eigenhouse.ingest._results.csv_rows import read_results
+from eigenhouse.ingest.importers.results.csv_rows import read_results
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.captures import write_model
 from tests.support.rows import fetch

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from eigenhouse.ingest import AnalyzerRegistry, EffectiveDimensionalityAnalyzer, ingest_sweep
-from eigenhouse.ingest._sweep import cluster, execution
+from eigenhouse.ingest.engine import cluster, execution
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, all_rows, save_run, stored_order

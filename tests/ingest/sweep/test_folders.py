@@ -10,10 +10,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import ingest_model, ingest_sweep, plan_sweep
-from eigenhouse.ingest._activations import identity
-from eigenhouse.ingest._sources.local import LocalSource
-from eigenhouse.ingest._sweep import found
-from eigenhouse.ingest._sweep.folder import _trainer_step
+from eigenhouse.ingest.commands.sweep import found
+from eigenhouse.ingest.commands.sweep.folder import _trainer_step
+from eigenhouse.ingest.probes import identity
+from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse import label
 from tests.support.models import tiny_model
 from tests.support.rows import fetch

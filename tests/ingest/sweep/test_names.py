@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eigenhouse.ingest._checkpoint_names import (
+from eigenhouse.ingest.sources.checkpoint_names import (
     counts_epochs,
     guess_phase_order,
     natural_order,

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 import pytest
 
 from eigenhouse.ingest import ingest_model, ingest_sweep, plan_sweep
-from eigenhouse.ingest._sweep import in_process
-from eigenhouse.ingest._sweep.downloads import downloads_folder
+from eigenhouse.ingest.engine import in_process
+from eigenhouse.ingest.engine.downloads import downloads_folder
 from tests.conftest import contents
 from tests.support.model_hub import CUT, DROP
 from tests.support.rows import fetch
@@ -154,7 +154,7 @@ def test_losing_the_network_stops_the_sweep_and_keeps_its_results(hub, cli):
 def test_a_full_disk_stops_the_sweep(hub, refused, monkeypatch):
     failed = Future()
     failed.set_exception(OSError("I/O error: No space left on device (os error 28)"))  # as hf_xet words it
-    monkeypatch.setattr("eigenhouse.ingest._sweep.downloads.in_background", lambda _: failed)
+    monkeypatch.setattr("eigenhouse.ingest.engine.downloads.in_background", lambda _: failed)
     assert "HF_ASSETS_CACHE" in refused("ingest", "sweep", hub.repo, *WEIGHTS)
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import save, save_file
 
-from eigenhouse.ingest._weights import on_disk, open_weights
+from eigenhouse.ingest.models.weights import on_disk, open_weights
 from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.support import LLAMA_CONFIG, Q_PROJ, llama_state, pickled, rows_of, write_folder
 from tests.support.models import save_ids, save_model, tiny_model
@@ -178,7 +178,7 @@ def test_running_out_of_memory(tmp_path, refused, where):
     path = write_folder(tmp_path / "m") / "model.safetensors"
     if "torch" in where:
         torch.save(llama_state(), path := path.with_name("a.pt"))
-    with patch(f"eigenhouse.ingest._weights.{where}", side_effect=MemoryError):
+    with patch(f"eigenhouse.ingest.models.weights.{where}", side_effect=MemoryError):
         assert "memory" in refused("ingest", "model", path).replace(str(path), "")
 
 

@@ -12,8 +12,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eigenhouse.ingest._weights import open_weights
-from eigenhouse.ingest._weights.measure import measure_circuits, measure_matrices, measure_whole_layers
+from eigenhouse.ingest.analyzers.spectra.measure import (
+    measure_circuits,
+    measure_matrices,
+    measure_whole_layers,
+)
+from eigenhouse.ingest.models.weights import open_weights
 from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.support import (
     LLAMA_CONFIG,

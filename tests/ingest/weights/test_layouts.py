@@ -7,9 +7,9 @@ import pytest
 import torch
 import transformers
 
-from eigenhouse.ingest._architectures import layouts
-from eigenhouse.ingest._weights import open_weights
-from eigenhouse.ingest._weights.measure import measure_circuits, measure_whole_layers
+from eigenhouse.ingest.analyzers.spectra.measure import measure_circuits, measure_whole_layers
+from eigenhouse.ingest.models.architectures import layouts
+from eigenhouse.ingest.models.weights import open_weights
 from tests.ingest.weights.running import LAYER, PLAIN_MODELS, ROLES, run, trace_gate, trace_heads
 from tests.ingest.weights.support import assert_spectrum, rows_of, svd, without_names
 from tests.support.models import random_ids, tiny_model

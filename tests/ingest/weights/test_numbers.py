@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import compute_participation_ratio, ingest_model
-from eigenhouse.ingest._math import spectra
-from eigenhouse.ingest._math.power_law import fit_power_law
-from eigenhouse.ingest._weights import parallel, tensor
+from eigenhouse.ingest.math import spectra
+from eigenhouse.ingest.math.power_law import fit_power_law
+from eigenhouse.ingest.models.weights import parallel, tensor
 from tests.ingest.weights.support import (
     Q_PROJ,
     UP_PROJ,

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import save_model
 
 from eigenhouse.ingest import ingest_model
-from eigenhouse.ingest._sources.files import weight_files
-from eigenhouse.ingest._weights import open_weights
+from eigenhouse.ingest.models.weights import open_weights
+from eigenhouse.ingest.sources.files import weight_files
 from tests.ingest.weights.support import (
     LLAMA_CONFIG,
     Q_PROJ,

@@ -1,0 +1,82 @@
+"""`eigenhouse ingest sweep`, `run` and `demo`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from eigenhouse import ingest
+from eigenhouse.cli import flags
+from eigenhouse.cli.grid import print_grid
+from eigenhouse.cli.outcome import finish
+
+ingest_commands = Typer()
+commands = Typer()
+
+
+@ingest_commands.command()
+@flags.with_measure_options
+def sweep(
+    source: Annotated[str, Argument(help="A folder of checkpoints, or a Hub repo with one on each branch.")],
+    warehouse: flags.Warehouse = None,
+    model: flags.NewModel = None,
+    match: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Only these names; repeatable. Default: those with a step."),
+    ] = None,
+    every: Annotated[int, Option(metavar="N", help="Only every Nth checkpoint, from the first.")] = 1,
+    phases: flags.Phases = None,
+    scheduler: flags.Scheduler = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the order and what is left to do.")] = False,
+    force: flags.Force = False,
+    **options: Any,
+) -> None:
+    """Measure every checkpoint of a training run. A rerun does only what is missing."""
+    options |= {"warehouse": warehouse, "model": model, "match": match, "every": every, "force": force}
+    options["phases"] = flags.split_names(phases)
+    if not dry_run:
+        finish(ingest.ingest_sweep(source, scheduler=scheduler, **options))
+        return
+    planned = ingest.plan_sweep(source, **options)
+    print_grid(
+        ("checkpoint", "phase", "step", "revision", "to do"),
+        [
+            (
+                line.checkpoint,
+                line.phase,
+                line.step,
+                line.revision and line.revision[:12],
+                f"broken: {line.problem}" if line.problem else ", ".join(line.analyzers) or "nothing",
+            )
+            for line in planned
+        ],
+    )
+    left = sum(bool(line.analyzers) for line in planned)
+    print(f"{planned[0].model}: {left} of {len(planned)} checkpoints to measure")
+
+
+@commands.command()
+def run(
+    file: Annotated[Path, Argument(help="The project file.")] = Path("eigenhouse.toml"),
+    warehouse: flags.Warehouse = None,
+    model: Annotated[list[str] | None, Option(help="Only the entries of this model; repeatable.")] = None,
+    scheduler: flags.Scheduler = None,
+    force: flags.Force = False,
+) -> None:
+    """Bring the warehouse up to date with a project file."""
+    finish(ingest.run_project(file, warehouse=warehouse, models=model, scheduler=scheduler, force=force))
+
+
+@commands.command()
+def demo(
+    warehouse: flags.Warehouse = None,
+    if_empty: Annotated[
+        bool, Option("--if-empty", help="Do nothing if the warehouse holds anything but an unfinished demo.")
+    ] = False,
+) -> None:
+    """Fill a warehouse with three small Hub models and two toy training runs."""
+    from eigenhouse.demo import run_demo
+
+    outcome = run_demo(warehouse=warehouse, if_empty=if_empty)
+    if outcome.stored or outcome.skipped or outcome.failed:
+        finish(outcome)

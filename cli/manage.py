@@ -1,0 +1,97 @@
+"""`eigenhouse label`, `rm`, `check` and `vacuum`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import eigenhouse.warehouse as api
+from eigenhouse.cli import flags
+from eigenhouse.cli.grid import size
+
+commands = Typer()
+_MOST_JOBS_NAMED = 20
+
+
+@commands.command()
+def label(
+    model: Annotated[str, Argument(help="The model to label.")],
+    warehouse: flags.Warehouse = None,
+    checkpoint: Annotated[str | None, Option(help="The checkpoint that --phase and --step are for.")] = None,
+    phase: Annotated[str | None, Option(help="The checkpoint's phase of training.")] = None,
+    step: Annotated[int | None, Option(help="The checkpoint's training step.")] = None,
+    phases: flags.Phases = None,
+    family: Annotated[str | None, Option(help="The model's group.")] = None,
+    note: Annotated[str | None, Option(help="A remark on the model, shown in the report.")] = None,
+    clear: Annotated[
+        bool, Option("--clear", help="First drop the checkpoint's labels, or else the family and note.")
+    ] = False,
+) -> None:
+    """Set phases, steps and notes. Nothing is recomputed."""
+    api.label(
+        model,
+        checkpoint,
+        warehouse=warehouse,
+        phase=phase,
+        step=step,
+        phases=flags.split_names(phases),
+        family=family,
+        note=note,
+        clear=clear,
+    )
+    print(f"Labelled {model}")
+
+
+@commands.command()
+def rm(
+    model: Annotated[str | None, Argument(help="The model to remove, or to remove from.")] = None,
+    warehouse: flags.Warehouse = None,
+    checkpoint: flags.Checkpoint = None,
+    probe: flags.Probe = None,
+    analyzer: Annotated[str | None, Option(help="Only this analyzer's results.")] = None,
+    table: Annotated[str | None, Option(help="Remove this metadata table instead.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Remove stored results, after listing them and asking."""
+    removed = api.remove(
+        model,
+        warehouse=warehouse,
+        checkpoint=checkpoint,
+        probe=probe,
+        analyzer=analyzer,
+        table=table,
+        confirm=None if yes else _ask,
+    )
+    if not removed:
+        raise api.EigenhouseError("Nothing was removed. Answer y, or pass --yes.")
+    print(f"{len(removed)} removed. `eigenhouse vacuum` reclaims the space.")
+
+
+def _ask(jobs: Sequence[object]) -> bool:
+    lines = [f"  {job}" for job in jobs[:_MOST_JOBS_NAMED]]
+    if len(jobs) > _MOST_JOBS_NAMED:
+        lines.append(f"  and {len(jobs) - _MOST_JOBS_NAMED} more")
+    print("This will remove:", *lines, "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+@commands.command()
+def check(warehouse: flags.Warehouse = None) -> None:
+    """Compare every stored file with its checksum."""
+    checked = api.check(warehouse=warehouse)
+    for damage in checked.damage:
+        print(damage)
+    print(f"{checked.n_whole} whole, {len(checked.damage)} damaged")
+    if checked.damage:
+        raise api.EigenhouseError("The warehouse has damage, listed above. Its whole jobs can still be used.")
+
+
+@commands.command()
+def vacuum(
+    warehouse: flags.Warehouse = None,
+    grace_hours: Annotated[float, Option(help="Spare files that were in use this recently.")] = 24,
+) -> None:
+    """Delete the files of removed, replaced and unfinished jobs."""
+    done = api.vacuum(warehouse=warehouse, grace_hours=grace_hours)
+    print(f"{done.n_deleted} deleted ({size(done.n_bytes)}), {done.n_spared} spared as too recent")

@@ -1,0 +1,24 @@
+"""The closing lines of an ingest."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from eigenhouse.warehouse.errors import EigenhouseError
+
+if TYPE_CHECKING:
+    from eigenhouse.ingest.outcome import Outcome
+
+_MOST_JOBS_NAMED = 6
+
+
+def finish(outcome: Outcome) -> None:
+    """Print what was stored, and exit with an error if anything failed."""
+    if len(outcome.stored) <= _MOST_JOBS_NAMED:
+        for key in outcome.stored:
+            print(f"Stored {key}")
+    failed = f", {len(outcome.failed)} failed" if outcome.failed else ""
+    print(f"{len(outcome.stored)} stored, {len(outcome.skipped)} up to date{failed}")
+    if outcome.failed:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in outcome.failed.items())
+        raise EigenhouseError(f"These failed. Mend them and run again.{reasons}")

@@ -1,0 +1,122 @@
+"""Running the demo's project file, and taking it up again where it stopped."""
+
+from __future__ import annotations
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.demo.toys import FOLDER_PREFIX, GROKKING, LANGUAGE_MODEL, demo_folder, train_toys
+from eigenhouse.ingest import Outcome, run_project
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.sources.hub import locate_in_cache, resolve
+from eigenhouse.ingest.sources.hub_access import HubUnreachable
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.files import read_document, replacing, write_document
+from eigenhouse.warehouse.jobs import METADATA_PREFIX
+from eigenhouse.warehouse.manifest import Manifest
+from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
+from eigenhouse.warehouse.store import Location, Store
+
+UNFINISHED = "demo-unfinished.json"  # in the warehouse, with the models that the demo has yet to store
+_TOYS = [GROKKING, LANGUAGE_MODEL]
+_TRY_AGAIN = "Run `eigenhouse demo` again later to add"
+
+
+def run_demo(*, warehouse: Location = None, if_empty: bool = False) -> Outcome:
+    """Fill a warehouse with the demo. Hub models that cannot be had are left out, with a warning.
+
+    With `if_empty`, do nothing unless the warehouse is empty, or holds only a demo that is unfinished.
+    """
+    return run_in(demo_folder(), Store(warehouse), if_empty=if_empty)
+
+
+def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = False) -> Outcome:
+    """Run the demo from `folder`. `brief` cuts the training short, and keeps the names of everything."""
+    text = files(__package__).joinpath("eigenhouse.toml").read_text(encoding="utf-8")
+    project = tomllib.loads(text)
+    hub_ids = {hub_id.rpartition("/")[2]: hub_id for hub_id in project["families"]["pretrained"]["models"]}
+    jobs, owed = store.listing().manifests, [*_TOYS, *hub_ids]
+    foreign = [job for job in jobs if not _is_from_demo(job, folder, hub_ids)]
+    if if_empty and jobs:
+        owed = _left_over(store, owed)
+    if if_empty and (not owed or foreign or _has_own_project(store, project)):
+        return Outcome()
+    _refuse_to_replace(store, foreign, project)
+    missing = _out_of_reach({name: hub_ids[name] for name in owed if name in hub_ids}, folder)
+    if missing == owed:
+        return Outcome()
+    train_toys(folder, brief)
+    with replacing(folder / "eigenhouse.toml") as temporary:
+        temporary.write_text(text, encoding="utf-8")
+    log.info("Running %s", folder / "eigenhouse.toml")
+    _note_left_over(store, owed)
+    outcome = run_project(folder, warehouse=store.path, models=[name for name in owed if name not in missing])
+    for name in [name for name in hub_ids if name in outcome.failed]:
+        log.warning("Going on without %s. %s it. %s", name, _TRY_AGAIN, outcome.failed.pop(name))
+        missing.append(name)
+    _note_left_over(store, owed if outcome.failed else missing)
+    return outcome
+
+
+def _is_from_demo(job: Manifest, folder: Path, hub_ids: dict[str, str]) -> bool:
+    # Any release's folder counts, as does this one under any name.
+    run = Path(job.source).parent
+    in_cache = run.parent.name.startswith(FOLDER_PREFIX) and run.name in _TOYS
+    return in_cache or run.is_relative_to(folder) or job.source in hub_ids.values()
+
+
+def _has_own_project(store: Store, project: dict[str, Any]) -> bool:
+    return read_project_settings(store) not in (ProjectSettings(), ProjectSettings(project["title"]))
+
+
+def _refuse_to_replace(store: Store, foreign: list[Manifest], project: dict[str, Any]) -> None:
+    tables = [METADATA_PREFIX + entry["table"] for entry in project["metadata"]]
+    taken = [str(job.key) for job in foreign if job.key.model in _TOYS or job.key.analyzer in tables]
+    if _has_own_project(store, project):
+        taken.append("the title, views and pages of your project")
+    if taken:
+        raise EigenhouseError(
+            f"In {store.path}, the demo would replace {taken[0]}. Give it another folder with --warehouse."
+        )
+
+
+def _left_over(store: Store, names: list[str]) -> list[str]:
+    try:
+        noted = read_document(store.path / UNFINISHED)
+    except FileNotFoundError:
+        return []
+    except EigenhouseError:
+        return names
+    return [name for name in names if name in noted]
+
+
+def _note_left_over(store: Store, names: list[str]) -> None:
+    with store.writing():
+        if names:
+            write_document(store.path / UNFINISHED, dict.fromkeys(names))
+        else:
+            (store.path / UNFINISHED).unlink(missing_ok=True)
+
+
+def _out_of_reach(hub_ids: dict[str, str], folder: Path) -> list[str]:
+    """Return the models that cannot be had, and say so before the minutes of training."""
+    unreachable = False
+    missing = []
+    for name, hub_id in hub_ids.items():
+        if (folder / hub_id).exists() or locate_in_cache(hub_id, None):
+            continue
+        try:
+            if not unreachable:
+                resolve(hub_id, None)
+                continue
+        except HubUnreachable:
+            unreachable = True
+        except EigenhouseError as error:
+            log.warning("%s", error)
+        missing.append(name)
+    if missing:
+        cause = "The Hugging Face Hub is out of reach" if unreachable else "The Hub refuses"
+        log.warning("%s: going on without %s. %s them.", cause, ", ".join(missing), _TRY_AGAIN)
+    return missing

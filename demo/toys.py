@@ -1,0 +1,71 @@
+"""The toy runs, trained once and kept for later demos."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eigenhouse.ingest.probes.identity import default_text
+from eigenhouse.ingest.progress import log
+from eigenhouse.warehouse.jobs import fingerprint
+
+GROKKING, LANGUAGE_MODEL = "modular-addition", "tiny-rope-lm"
+FOLDER_PREFIX = "demo-"
+_RECIPES_VERSION = 1  # raise it when a change to the training should train again
+
+
+def demo_folder() -> Path:
+    """Return where the toy runs are kept. Another Python has another text to train on, so another folder."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return cache / "eigenhouse" / f"{FOLDER_PREFIX}{fingerprint(_RECIPES_VERSION, default_text())[:8]}"
+
+
+def train_toys(folder: Path, brief: bool) -> None:
+    """Train whichever run `folder` lacks. `brief` cuts the training short."""
+    from filelock import FileLock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        _train_once(folder / GROKKING, _train_grokking, brief)
+        _train_once(folder / LANGUAGE_MODEL, _train_language_model, brief)
+
+
+def _train_once(run: Path, train: Callable[[Path, bool], None], brief: bool) -> None:
+    if (run / "metrics.csv").is_file():
+        return
+    # Under another name until it is whole, so an interrupted run is trained again.
+    unfinished = run.with_name(f".{run.name}")
+    for leftover in (run, unfinished):
+        shutil.rmtree(leftover, ignore_errors=True)
+    unfinished.mkdir()
+    log.info("Training %s", run.name)
+    with _one_thread():
+        train(unfinished, brief)
+    unfinished.rename(run)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    # On matrices this small, threads mostly wait for each other, and on a busy machine for a core as well.
+    # One thread also makes the weights the same whatever the number of cores.
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _train_grokking(folder: Path, brief: bool) -> None:
+    from eigenhouse.demo.grokking import EPOCHS, train
+
+    train(folder, 300 if brief else EPOCHS)
+
+
+def _train_language_model(folder: Path, brief: bool) -> None:
+    from eigenhouse.demo.language_model import BRIEF, FULL, train
+
+    train(folder, BRIEF if brief else FULL)

@@ -1,0 +1,187 @@
+"""From a capture to results: the fits of each stage, the control, and what to warn of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Stage
+from eigenhouse.ingest.analyzers.position_pca.rows import QKRows, positional_strength
+from eigenhouse.ingest.analyzers.registry import Result
+from eigenhouse.ingest.math.moments import Moments, MomentStream
+from eigenhouse.ingest.math.pca import (
+    DEFAULT_COMPONENTS,
+    HeadFit,
+    JointFit,
+    fit_head,
+    fit_joint,
+    supported_components,
+)
+from eigenhouse.ingest.math.rope import Pairing, rotate_moments
+from eigenhouse.ingest.models.running.runner import Capture
+from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.probes.tokens import Tokens
+from eigenhouse.ingest.progress import log
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding
+
+PRE_ROPE_SUFFIX = "-pre-rope"
+
+
+@dataclass(frozen=True, eq=False)
+class _LayerFit:
+    q: HeadFit
+    k: HeadFit
+    joint: JointFit
+    kv_heads: np.ndarray[tuple[int, ...], np.dtype[np.intp]]  # of each query head
+    controls: dict[int, JointFit]  # by context length
+
+
+def make_results(captured: Capture, tokens: Tokens, options: Options) -> list[Result]:
+    """Return the result after rotation and, if it was asked for and can be had, the one before."""
+    records = captured.layers
+    findings = [*tokens.findings, *_rotation_findings(records, options)]
+    after = {layer: record.after for layer, record in records.items()}
+    # Where a layer does not rotate, before is the same as after.
+    before = {
+        layer: record.before or record.after
+        for layer, record in records.items()
+        if record.before is not None or record.uses_rope is False
+    }
+    controlled = options.rope_control and any(record.uses_rope for record in records.values())
+    results = [_result(captured, tokens, options, after, before if controlled else {}, "post_rope", findings)]
+    if options.pre_rope and before:
+        result = _result(captured, tokens, options, before, {}, "pre_rope", findings)
+        results.append(replace(result, probe_suffix=PRE_ROPE_SUFFIX))
+    return results
+
+
+def _result(
+    captured: Capture,
+    tokens: Tokens,
+    options: Options,
+    stages: dict[int, Stage],
+    controls: dict[int, Stage],
+    stage_name: str,
+    findings: list[Finding],
+) -> Result:
+    def fit(layer: int) -> _LayerFit:
+        return _fit_layer(stages[layer], controls.get(layer), captured.layers[layer], tokens, options)
+
+    # Matrices this small gain nothing from BLAS threads, so the layers share the cores instead.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        fits = dict(zip(stages, pool.map(fit, stages), strict=True))
+    if not any((fit.q.finite[:, None] & fit.k.finite).any() for fit in fits.values()):
+        raise EigenhouseError(
+            "The queries or keys of every measured layer hold NaN or infinity. If the model ran in float16, "
+            "pass --dtype float32; otherwise its weights have diverged, and --only weights shows which."
+        )
+    rows = _rows(fits, captured.layers)
+    _add_projections(rows, fits, stages, captured, options.projections)
+    return Result(
+        rows=rows.tables(),
+        findings=[*findings, *_component_findings(fits.values(), options), *rows.findings()],
+        probe_facts=replace(tokens.facts, stage=stage_name, backend="moments", device=captured.device),
+        checkpoint_facts=_observed_shape(captured),
+    )
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _fit_layer(
+    stage: Stage, before: Stage | None, record: LayerRecord, tokens: Tokens, options: Options
+) -> _LayerFit:
+    q, k = stage.q.moments(), stage.k.moments()
+    n_heads, n_kv_heads = q.count.shape[1], k.count.shape[1]
+    kv_heads = np.arange(n_heads) // (n_heads // n_kv_heads)
+    count = min(
+        options.components or DEFAULT_COMPONENTS, supported_components(int(tokens.lengths.sum()), q.width)
+    )
+    controls = {}
+    if before is not None:
+        plain_q, plain_k = before.q.moments().total(), before.k.moments().total()
+        pairing = Pairing.half(0) if record.rotation is None else record.rotation.pairing
+        for length, table in _tables(record, tokens, options).items():
+            turned_q, turned_k = (rotate_moments(side, table, pairing)[None] for side in (plain_q, plain_k))
+            controls[length] = fit_joint(turned_q, turned_k[:, kv_heads], count)
+    return _LayerFit(
+        fit_head(q, count), fit_head(k, count), fit_joint(q, k[:, kv_heads], count), kv_heads, controls
+    )
+
+
+def _tables(record: LayerRecord, tokens: Tokens, options: Options) -> dict[int, Moments]:
+    """Return the moments of a layer's rotary tables, for each forecast and for the probe's own positions."""
+    own = tokens.ids.shape[1]
+    if record.tables is not None:
+        return record.forecasts | {own: record.tables.moments()[0, 0]}
+    # A layer that does not rotate has no tables, and positions make no difference to its control.
+    stream = MomentStream(0)
+    stream.add(np.zeros((own, 0)), np.arange(own))
+    return dict.fromkeys([*options.forecast, own], stream.moments()[0])
+
+
+def _rows(fits: dict[int, _LayerFit], records: dict[int, LayerRecord]) -> QKRows:
+    rows = QKRows()
+    for layer, fit in fits.items():
+        heads, uses_rope = np.arange(len(fit.kv_heads)), records[layer].uses_rope
+        rows.add_head(layer, heads, "q", fit.q, uses_rope)
+        rows.add_head(layer, np.unique(fit.kv_heads), "k", fit.k, uses_rope)
+        rows.add_joint(layer, heads, fit.kv_heads, fit.joint, uses_rope)
+        for length, control in fit.controls.items():
+            rows.add_control(layer, heads, fit.kv_heads, control, length)
+    return rows
+
+
+def _add_projections(
+    rows: QKRows, fits: dict[int, _LayerFit], stages: dict[int, Stage], captured: Capture, n_heads: int
+) -> None:
+    ranked = sorted(
+        (-strength, layer, head)
+        for layer, fit in fits.items()
+        for head, strength in enumerate(positional_strength(fit.joint))
+        if not np.isnan(strength)
+    )
+    for _, layer, head in ranked[:n_heads]:
+        fit, stage = fits[layer], stages[layer]
+        for kind, points in (("q", stage.q.points[head]), ("k", stage.k.points[fit.kv_heads[head]])):
+            projected = (points - fit.joint.centre[head]) @ fit.joint.axes[head].T
+            rows.add_points(layer, head, kind, captured.sample.positions, projected)
+
+
+def _observed_shape(captured: Capture) -> CheckpointFacts:
+    shapes = {
+        (*record.after.q.points.shape[::2], len(record.after.k.points)) for record in captured.layers.values()
+    }
+    n_heads, d_head, n_kv_heads = shapes.pop() if len(shapes) == 1 else (None, None, None)
+    return CheckpointFacts(n_layers=captured.n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads, d_head=d_head)
+
+
+def _component_findings(fits: Iterable[_LayerFit], options: Options) -> list[Finding]:
+    fewest = min(fit.joint.r_q.shape[-1] for fit in fits)
+    if options.components is None or fewest == options.components:
+        return []
+    message = f"Of {options.components} components, the {fewest} that the heads and probe support are stored."
+    return [Finding("few_components", message)]
+
+
+def _rotation_findings(records: dict[int, LayerRecord], options: Options) -> list[Finding]:
+    wanted = {"the RoPE-only control": options.rope_control, "the vectors before rotation": options.pre_rope}
+    left_out = " and ".join(name for name, asked in wanted.items() if asked)
+    unverified = [
+        n for n, record in records.items() if record.uses_rope is not False and record.rotation is None
+    ]
+    unforecast = [n for n, record in records.items() if record.rotation is not None and not record.forecasts]
+    findings = []
+    if unverified and left_out:
+        message = f"The rotation of layers {unverified} could not be verified, so they lack {left_out}."
+        findings.append(Finding("rope_unverified", message))
+    if options.forecast and unforecast:
+        message = f"No rotary module was found for layers {unforecast}, so they have no forecast."
+        findings.append(Finding("no_forecast", message))
+    if options.forecast and all(record.uses_rope is False for record in records.values()):
+        log.info("No measured layer uses RoPE, so there is nothing to forecast.")
+    return findings

@@ -1,0 +1,117 @@
+"""What is kept of one layer's queries and keys: their moments and a few sample points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from eigenhouse.ingest.math.moments import Moments
+from eigenhouse.ingest.models.running.batches import Batch
+from eigenhouse.ingest.models.running.rotary import Rotation, find_rotation, unrotated
+from eigenhouse.ingest.models.running.tap import Attention
+from eigenhouse.ingest.options import Options
+
+_CHUNK_TOKENS = 2048  # bounds the float64 copy of a long sequence
+_TILE = 12  # a product that fills whole tiles of BLAS's float64 kernel is a third faster than a narrower one
+
+
+class Vectors:
+    """The queries, or the keys, of every head of a layer. Moments stay on the vectors' own device."""
+
+    def __init__(self, first: Tensor, n_groups: int, n_points: int) -> None:
+        _, n_heads, _, width = first.shape
+        device = torch.device("cpu") if first.device.type == "mps" else first.device  # MPS has no float64
+        padded = -(-(width + 2) // _TILE) * _TILE
+        self._width = width
+        self._gram = torch.zeros(n_groups, n_heads, padded, padded, dtype=torch.float64, device=device)
+        self._origin = first[0, :, -1].to(device).double()
+        self.points: NDArray[np.float32] = np.empty((n_heads, n_points, width), np.float32)
+
+    def add(self, vectors: Tensor, batch: Batch) -> None:
+        """Add `vectors` (sequences, heads, tokens, d)."""
+        if self.points.size and len(batch.points):
+            chosen = vectors[batch.point_rows, :, batch.point_positions]
+            self.points[:, batch.points] = chosen.transpose(0, 1).float().cpu().numpy()
+        gram, width = self._gram[batch.group % len(self._gram)], self._width
+        for start in range(0, vectors.shape[2], _CHUNK_TOKENS):
+            part = vectors[:, :, start : start + _CHUNK_TOKENS].to(gram.device).transpose(0, 1)
+            rows = gram.new_empty(*part.shape[:-1], gram.shape[-1])
+            rows[..., :width].copy_(part).sub_(self._origin[:, None, None])
+            rows[..., width] = torch.arange(start, start + part.shape[2], device=gram.device)
+            rows[..., width + 1 :] = 1
+            rows = rows.flatten(1, 2)
+            gram.baddbmm_(rows.mT, rows)
+
+    def moments(self) -> Moments:
+        """Return the moments, by group and then by head."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            origin = np.pad(self._origin.cpu().numpy(), ((0, 0), (0, 1)))
+            used = slice(self._width + 2)
+            return Moments.from_gram(self._gram[..., used, used].cpu().numpy(), origin)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A layer's queries and keys at one point: before rotation or after it."""
+
+    q: Vectors
+    k: Vectors
+
+    def add(self, q: Tensor, k: Tensor, batch: Batch) -> None:
+        self.q.add(q, batch)
+        self.k.add(k, batch)
+
+
+class LayerRecord:
+    """One layer, from its first attention call on. That call shows whether and how the layer rotates."""
+
+    def __init__(
+        self, first: Attention, n_groups: int, n_points: int, options: Options, *, rotary: bool
+    ) -> None:
+        self.uses_rope, self.rotation = _examine(first, rotary)
+        self.after = Stage(Vectors(first.q, n_groups, n_points), Vectors(first.k, n_groups, n_points))
+        self.before: Stage | None = None
+        # Summed by torch too: after each call NumPy's BLAS threads spin, which halves the model's speed.
+        self.tables: Vectors | None = None
+        self.forecasts: dict[int, Moments] = {}
+        self._exact = options.pre_rope
+        if self.rotation is not None and (options.pre_rope or options.rope_control):
+            sizes = (n_groups, n_points) if options.pre_rope else (1, 0)
+            q, k = self._unrotate(first, self.rotation)
+            self.before = Stage(Vectors(q, *sizes), Vectors(k, *sizes))
+            self.tables = Vectors(_as_one_head(first, self.rotation), 1, 0)
+
+    def add(self, seen: Attention, batch: Batch) -> None:
+        """Add one batch."""
+        self.after.add(seen.q, seen.k, batch)
+        if self.rotation is not None and self.before is not None and self.tables is not None:
+            self.before.add(*self._unrotate(seen, self.rotation), batch)
+            self.tables.add(_as_one_head(seen, self.rotation), batch)
+
+    def _unrotate(self, seen: Attention, rotation: Rotation) -> tuple[Tensor, Tensor]:
+        # Undoing the rotation is cheaper, but its rounding follows position, which stored vectors must not.
+        return (self._exact and unrotated(seen)) or rotation.undo(seen)
+
+
+def _as_one_head(seen: Attention, rotation: Rotation) -> Tensor:
+    """Return each token's cosines and sines, as (sequences, 1, tokens, 2 * pairs)."""
+    return torch.cat(rotation.read(seen.tables), dim=-1).expand(len(seen.k), 1, -1, -1)
+
+
+def _examine(seen: Attention, rotary: bool) -> tuple[bool | None, Rotation | None]:
+    """Return whether the layer rotates (None if that cannot be told), and how, if that can be verified."""
+    if seen.tables is None:
+        return (None if rotary and seen.call is None else False), None
+    before = unrotated(seen)
+    if before is None:
+        return None, None
+    if all(
+        torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in zip(before, (seen.q, seen.k), strict=True)
+    ):
+        # Vectors of zeros look the same rotated or not.
+        return (False if seen.q.nan_to_num().any() or seen.k.nan_to_num().any() else None), None
+    return True, find_rotation(seen, before)

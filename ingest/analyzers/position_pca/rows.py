@@ -1,0 +1,136 @@
+"""From fitted heads to rows of the activation tables, and to warnings about what is undefined."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from eigenhouse.ingest.math.moments import Floats
+from eigenhouse.ingest.math.pca import HeadFit, JointFit
+from eigenhouse.warehouse.jobs import Finding
+
+POINTS_PER_KIND = 256
+_HEAD_COLUMNS = ("correlation", "p_value", "explained_variance_ratio", "correlation_se", "eigengap")
+_CONTROL_COLUMNS = ("explained_variance", "r_q", "r_k")
+_JOINT_COLUMNS = (*_CONTROL_COLUMNS, "r_q_se", "r_k_se", "eigengap", "qk_separation")
+_GAPS = {
+    "non_finite": "hold NaN or infinity, so their results are NULL",
+    "constant_head": "do not vary, so their results are NULL",
+    "single_position": "have a single position, so their correlations are NULL",
+    "few_components": "vary in fewer directions than there are components, so the rest are NULL",
+}
+
+
+class QKRows:
+    """Collects one probe's rows. `head` is a number for one head's fit, or an array for a batch's."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[dict[str, NDArray[Any]]]] = defaultdict(list)
+        self._gaps: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
+
+    def add_head(
+        self, layer: int, head: ArrayLike, kind: str, fit: HeadFit, uses_rope: bool | None = None
+    ) -> None:
+        """Add rows to `head_pca` and `head_position`."""
+        self._add(
+            "head_pca",
+            layer=layer,
+            head=_per_component(head),
+            kind=kind,
+            pca_dim=np.arange(fit.correlation.shape[-1]),
+            n_samples=_per_component(fit.n_samples),
+            **{name: getattr(fit, name) for name in _HEAD_COLUMNS},
+        )
+        self._add(
+            "head_position",
+            layer=layer,
+            head=head,
+            kind=kind,
+            position_variance=fit.position_variance,
+            uses_rope=uses_rope,
+        )
+        for index, number in np.ndenumerate(np.asarray(head)):
+            for gap in _gaps_of(fit, index):
+                self._gaps[gap].append((layer, int(number), kind))
+
+    def add_joint(
+        self, layer: int, head: ArrayLike, kv_head: ArrayLike, fit: JointFit, uses_rope: bool | None = None
+    ) -> None:
+        """Add rows to `qk_pca`."""
+        self._add("qk_pca", **_joint_columns(layer, head, kv_head, fit, _JOINT_COLUMNS), uses_rope=uses_rope)
+
+    def add_control(
+        self, layer: int, head: ArrayLike, kv_head: ArrayLike, fit: JointFit, length: int
+    ) -> None:
+        """Add rows to `qk_rope_only`."""
+        self._add(
+            "qk_rope_only",
+            **_joint_columns(layer, head, kv_head, fit, _CONTROL_COLUMNS),
+            context_length=length,
+        )
+
+    def add_points(
+        self, layer: int, head: int, kind: str, positions: NDArray[Any], projected: Floats
+    ) -> None:
+        """Add rows to `qk_projections`. `projected` is `(vectors - fit.centre) @ fit.axes.T`."""
+        missing = np.full(len(positions), np.nan)
+        columns = {f"pc{pc}": projected[:, pc] if pc < projected.shape[1] else missing for pc in range(3)}
+        point = np.arange(len(positions))
+        self._add(
+            "qk_projections", layer=layer, head=head, kind=kind, point=point, position=positions, **columns
+        )
+
+    def tables(self) -> dict[str, pa.Table]:
+        """Return the tables that have rows, with NULL for NaN."""
+        return {
+            table: pa.table({name: _column([part[name] for part in parts]) for name in parts[0]})
+            for table, parts in self._parts.items()
+        }
+
+    def findings(self) -> list[Finding]:
+        """Return one finding for each reason that some heads have NULLs."""
+        return [
+            Finding(gap, f"The vectors of {_name_heads(self._gaps[gap])} {text}.")
+            for gap, text in _GAPS.items()
+            if gap in self._gaps
+        ]
+
+    def _add(self, table: str, **columns: Any) -> None:
+        arrays = np.broadcast_arrays(*columns.values())
+        self._parts[table].append({name: array.ravel() for name, array in zip(columns, arrays, strict=True)})
+
+
+def positional_strength(fit: JointFit) -> Floats:
+    """Return what ranks heads for `qk_projections`: `|r_q| + |r_k|` on the first component, or NaN."""
+    return np.asarray(np.abs(fit.r_q[..., 0]) + np.abs(fit.r_k[..., 0]))
+
+
+def _per_component(values: ArrayLike) -> NDArray[Any]:
+    return np.asarray(values)[..., None]
+
+
+def _joint_columns(
+    layer: int, head: ArrayLike, kv_head: ArrayLike, fit: JointFit, names: tuple[str, ...]
+) -> dict[str, Any]:
+    keys = {"layer": layer, "head": _per_component(head), "kv_head": _per_component(kv_head)}
+    return keys | {"pc": np.arange(fit.r_q.shape[-1])} | {name: getattr(fit, name) for name in names}
+
+
+def _column(parts: list[NDArray[Any]]) -> pa.Array:
+    values = np.concatenate(parts)
+    return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else None)
+
+
+def _gaps_of(fit: HeadFit, index: tuple[int, ...]) -> list[str]:
+    undefined = np.isnan(fit.explained_variance_ratio[index])
+    if undefined[0]:
+        return ["constant_head" if fit.finite[index] else "non_finite"]
+    found = {"single_position": np.isnan(fit.correlation[index][0]), "few_components": undefined.any()}
+    return [gap for gap, present in found.items() if present]
+
+
+def _name_heads(heads: list[tuple[int, int, str]]) -> str:
+    named = ", ".join(f"layer {layer} {kind} head {head}" for layer, head, kind in sorted(heads)[:4])
+    return named if len(heads) <= 4 else f"{named} and {len(heads) - 4} more"

@@ -1,0 +1,1 @@
+"""What the analyzers of weight spectra share."""

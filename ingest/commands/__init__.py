@@ -1,0 +1,1 @@
+"""The public entry points. Each only builds units for the engine."""

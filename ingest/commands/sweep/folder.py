@@ -1,0 +1,141 @@
+"""The checkpoints in a folder: its subfolders and its weights files."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eigenhouse.ingest.commands.sweep.found import Found, require_few, some_names
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.sources.base import Source
+from eigenhouse.ingest.sources.checkpoint_names import (
+    counts_epochs,
+    parse_checkpoint_name,
+    without_weight_suffix,
+)
+from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES, weight_files
+from eigenhouse.ingest.sources.local import LocalSource
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.files import read_document
+
+# The folder's own model, as the Trainer saves it beside its checkpoints, and the shards of any model.
+_NO_CHECKPOINT = re.compile(r"(pytorch_|adapter_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+")
+# It comes before the log history, which can run to hundreds of megabytes.
+_STEP_AS_TRAINER_WRITES_IT = re.compile(rb'\{(?:\n  "[^\n]*)*\n  "global_step": (\d{1,18}),\n')
+_UNFINISHED = re.compile(r"\..*|(tmp|temp)[-_].*|.*[-_.](tmp|temp|incomplete)")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of checkpoints."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def origin(self) -> str:
+        return str(self.path)
+
+    def find(self) -> list[Found]:
+        """Return every checkpoint, including the empty and the broken."""
+        if not self.path.is_dir():
+            raise EigenhouseError(
+                f"{self.path} is one file. Give its folder, or use `eigenhouse ingest model`."
+            )
+        names = os.listdir(self.path)
+        require_few(len(names), self.origin)
+        entries = [self.path / name for name in sorted(names) if not _UNFINISHED.fullmatch(name)]
+        by_name: dict[str, Found] = {}
+        for path in sorted(_without_aliases([path for path in entries if _is_checkpoint(path)]), key=_format):
+            name = without_weight_suffix(path.name)
+            by_name.setdefault(name, Found(name, *parse_checkpoint_name(name), path.name))
+        own_model = any(_NO_CHECKPOINT.fullmatch(path.name) for path in entries)
+        if not by_name:
+            raise self._no_checkpoints(entries, own_model)
+        if own_model:
+            log.info("Left out: the model at the top of %s. `eigenhouse ingest model` adds it.", self.path)
+        phased = any(checkpoint.phase for checkpoint in by_name.values())
+        return [self._with_trainer_step(checkpoint, phased) for checkpoint in by_name.values()]
+
+    def sources(self, chosen: list[Found]) -> list[Source]:
+        """Return a source for each checkpoint."""
+        return [LocalSource(self.path / checkpoint.entry) for checkpoint in chosen]
+
+    def holds(self, source: str) -> bool:
+        """Return whether a stored `checkpoints.source` lies in this folder."""
+        return source == self.origin or source.startswith(self.origin + os.sep)
+
+    def _with_trainer_step(self, checkpoint: Found, phased: bool) -> Found:
+        # Among phases, a step that belongs to none of them would put `final` first.
+        if counts_epochs(checkpoint.name) or (checkpoint.step is None and not phased):
+            step = _trainer_step(self.path / checkpoint.entry / "trainer_state.json")
+            if step is not None:
+                return replace(checkpoint, step=step, step_may_move=True)
+        return checkpoint
+
+    def _no_checkpoints(self, entries: list[Path], own_model: bool) -> EigenhouseError:
+        if own_model:
+            return EigenhouseError(f"{self.path} holds one model. Use `eigenhouse ingest model`.")
+        deeper = [path.name for path in entries if any(_is_checkpoint(path / name) for name in _names(path))]
+        remedy = (
+            f"Give one of its subfolders that do: {some_names(deeper)}."
+            if deeper
+            else "Give a folder of subfolders such as checkpoint-500, or of files such as ckpt_12.pt."
+        )
+        return EigenhouseError(f"{self.path} holds no checkpoints. {remedy}")
+
+
+def require_weights(source: LocalSource) -> None:
+    """Refuse a checkpoint that is an empty folder, as when training stopped while saving it."""
+    if source.path.is_dir() and not weight_files(os.listdir(source.path)):
+        raise EigenhouseError(f"{source.path} holds no weights. Save it again, or leave it out with --match.")
+
+
+def _trainer_step(path: Path) -> int | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with path.open("rb") as file:
+            if found := _STEP_AS_TRAINER_WRITES_IT.match(file.read(2**16)):
+                return int(found[1])
+        step = read_document(path).get("global_step")
+    except (OSError, EigenhouseError):
+        step = None
+    if type(step) is int and 0 <= step < 2**63:
+        return step
+    log.warning("Cannot read a global_step from %s, so it goes by its name.", path)
+    return None
+
+
+def _is_checkpoint(path: Path) -> bool:
+    if path.name.endswith(WEIGHT_SUFFIXES) and not path.is_dir():
+        return bool(weight_files([path.name])) and not _NO_CHECKPOINT.fullmatch(path.name)
+    if path.is_file():
+        return False
+    if parse_checkpoint_name(path.name)[1] is not None:
+        return True
+    # Several numbered files make a run, not a checkpoint.
+    files = weight_files(_names(path))
+    return bool(files) and sum(parse_checkpoint_name(name)[1] is not None for name in files) < 2
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _without_aliases(paths: list[Path]) -> list[Path]:
+    """Drop links such as `latest` that lead to a checkpoint beside them."""
+    links = {path for path in paths if path.is_symlink()}
+    real = {os.path.realpath(path) for path in paths if path not in links} if links else set()
+    return [path for path in paths if path not in links or os.path.realpath(path) not in real]
+
+
+def _format(path: Path) -> int:
+    """Rank the forms of one checkpoint: a folder, then safetensors, then the rest."""
+    return WEIGHT_SUFFIXES.index(path.suffix) if path.suffix in WEIGHT_SUFFIXES else -1

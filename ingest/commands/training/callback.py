@@ -1,0 +1,111 @@
+"""`record`, called by the `transformers` Trainer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+from eigenhouse.ingest.commands.training.recording import record
+from eigenhouse.ingest.options import make_options, require_count
+from eigenhouse.ingest.progress import log
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.labels import check_place, labels_of
+from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.store import Location, Store
+
+
+class EigenhouseCallback(TrainerCallback):
+    """Records the model before training, after it, and `every` so many steps or else whenever it is saved.
+
+    A mistake raises EigenhouseError before the first step. Later, a failure is logged and kept in `failed`
+    by step, and training goes on. The other arguments are those of `record`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        every: int | None = None,
+        phase: str | None = None,
+        tokenizer: Any = None,
+        warehouse: Location = None,
+        force: bool = False,
+        **options: Any,
+    ) -> None:
+        check_name(model, "model")
+        check_place(phase, None)
+        if every is not None:
+            require_count(every, "every", 1)
+        make_options(**options)
+        self.failed: dict[int, str] = {}
+        self._model, self._every, self._phase, self._tokenizer = model, every, phase, tokenizer
+        self._store, self._force, self._options = Store(warehouse), force, options
+        self._last_step: int | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        _refuse_sharding(args)
+        if state.is_world_process_zero:
+            if state.global_step == 0 and not self._force:
+                self._refuse_earlier_run()
+            self._record(state.global_step, given)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if control.should_training_stop or (self._every and state.global_step % self._every == 0):
+            self._try_to_record(state, given)
+
+    def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if control.should_training_stop or self._every is None:
+            self._try_to_record(state, given)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # Otherwise the Trainer has by now put an earlier step's weights back.
+        if not args.load_best_model_at_end:
+            self._try_to_record(state, given)
+
+    def _try_to_record(self, state: Any, given: dict[str, Any]) -> None:
+        if not state.is_world_process_zero or state.global_step == self._last_step:
+            return
+        try:
+            self._record(state.global_step, given)
+        except Exception as error:  # no measurement is worth a training run
+            reason = str(error) if isinstance(error, EigenhouseError) else f"{type(error).__name__}: {error}"
+            self.failed[state.global_step] = reason
+            log.warning("Step %d of %s was not recorded: %s", state.global_step, self._model, reason)
+
+    def _record(self, step: int, given: dict[str, Any]) -> None:
+        self._last_step = step
+        processor = given.get("processing_class") if self._tokenizer is None else self._tokenizer
+        tokenizer = getattr(processor, "tokenizer", processor)
+        record(
+            given["model"],
+            model=self._model,
+            step=step,
+            phase=self._phase,
+            tokenizer=tokenizer if hasattr(tokenizer, "get_vocab") else None,
+            warehouse=self._store.path,
+            force=self._force,
+            **self._options,
+        )
+
+    def _refuse_earlier_run(self) -> None:
+        labels = labels_of(self._store, self._model)
+        stored = {str(job.key.checkpoint) for job in self._store.jobs_of(self._model)}
+        steps = [labels.step_of.get(name, 0) for name in stored if labels.phase_of.get(name) == self._phase]
+        if any(steps):
+            raise EigenhouseError(
+                f"{self._model} is already stored up to step {max(steps)}, and this run starts from 0, so "
+                "its curve would mix two runs. Give it another `model` or `phase`, remove the first with "
+                "`eigenhouse rm`, or pass force=True to replace it step by step."
+            )
+
+
+def _refuse_sharding(args: Any) -> None:
+    from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
+
+    # On every process, since one that went on alone to gather the weights would wait for ever.
+    if args.fsdp or is_deepspeed_zero3_enabled():
+        raise EigenhouseError(
+            "With FSDP or DeepSpeed ZeRO-3, no process holds the whole model. Remove the callback, and "
+            "measure the saved checkpoints with `eigenhouse ingest sweep`."
+        )

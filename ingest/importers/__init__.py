@@ -1,0 +1,1 @@
+"""Saved vectors, other tools' results and metadata, as units."""

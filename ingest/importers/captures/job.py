@@ -1,0 +1,57 @@
+"""Computing the job for a set of captures. Only this half loads NumPy and Arrow."""
+
+from dataclasses import replace
+
+from eigenhouse.ingest.importers.captures.backends import Backend
+from eigenhouse.ingest.importers.captures.measure import Measured, Measurer
+from eigenhouse.ingest.importers.captures.plan import Method, Plan
+from eigenhouse.ingest.importers.captures.rows import collect
+from eigenhouse.ingest.importers.captures.selection import pairing_findings
+from eigenhouse.ingest.math.pca import DEFAULT_COMPONENTS
+from eigenhouse.ingest.progress import progress
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts, fingerprint
+
+_MOST_PROBLEMS_SHOWN = 5
+
+
+def compute(key: JobKey, plan: Plan, method: Method, inputs: str) -> tuple[Job, dict[str, str]]:
+    """Return the job, and the reason for each head that it lacks. `inputs` is its fingerprint if whole."""
+    backend = Backend.choose(method.backend, method.device)
+    measured = _measure(plan, method, backend)
+    failed = {str(one.head): one.problem for one in measured if one.problem is not None}
+    if all(one.fit is None for one in measured):
+        reasons = "".join(f"\n  {reason}" for reason in list(failed.values())[:_MOST_PROBLEMS_SHOWN])
+        raise EigenhouseError(
+            f"None of the {len(measured)} heads could be read, so nothing was stored.{reasons}"
+        )
+    result = collect(measured, method.components)
+    gaps = [Finding("gap", f"{head} is left out. {problem}") for head, problem in failed.items()]
+    job = Job(
+        key,
+        # A job with gaps is never up to date, so the next run tries those heads again.
+        fingerprint(inputs, failed) if failed else inputs,
+        plan.origin,
+        result.rows,
+        revision=plan.source.revision,
+        checkpoint_facts=replace(plan.facts, d_head=(result.checkpoint_facts or CheckpointFacts()).d_head),
+        probe_facts=replace(
+            result.probe_facts or ProbeFacts(),
+            source=plan.source.origin,
+            backend=backend.name,
+            device=backend.device,
+        ),
+        findings=[*pairing_findings(list(plan.files), plan.facts), *result.findings, *gaps],
+    )
+    return job, failed
+
+
+def _measure(plan: Plan, method: Method, backend: Backend) -> list[Measured]:
+    components = method.components or DEFAULT_COMPONENTS
+    measurer = Measurer(plan.source, plan.files, backend, components, method.max_samples, method.seed)
+    measured = []
+    with progress("Heads", len(plan.files)) as advance:
+        for one in measurer.run(plan.facts, method.workers):
+            measured.append(one)
+            advance(1)
+    return sorted(measured, key=lambda one: one.head)

@@ -1,0 +1,174 @@
+"""JSON and JSON Lines, in the shapes that loggers and data frames write."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from eigenhouse.ingest.importers.metadata.keys import names_a_key
+from eigenhouse.ingest.tabular.cells import Cells, check_size
+from eigenhouse.warehouse.errors import EigenhouseError
+
+MAX_JSON_BYTES = 128 * 2**20
+MAX_NESTING = 32
+_GAP = re.compile(r"(\s|```\w*)*")
+
+Record = dict[str, Any]
+
+
+class _Number(str):
+    """A number as it was written, so that a run called 1e5 keeps its name."""
+
+
+def read_json(text: str, path: Path) -> list[Cells]:
+    """Return the columns of a JSON document, or of one document a line. Nested names are dotted."""
+    if len(text) > MAX_JSON_BYTES:
+        raise EigenhouseError(f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON. Save it as Parquet.")
+    documents = list(_documents(text, path))
+    shared, records = _split(documents[0]) if len(documents) == 1 else ({}, documents)
+    common, rows = _unique(list(_flatten(shared, path)), path), []
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise EigenhouseError(
+                f'{path}, record {number}, is not an object. Give rows such as {{"step": 1, "loss": 2.5}}.'
+            )
+        rows.append(_unique(list(_flatten(record, path)), path))
+    names = list(dict.fromkeys(name for row in (common, *rows) for name in row))
+    if not names or not rows:
+        raise EigenhouseError(f"{path} has no rows. Export it again.")
+    check_size(path, len(rows), len(names))
+    if len(rows) * sum(len(value or "") for value in common.values()) > MAX_JSON_BYTES:
+        raise EigenhouseError(
+            f"{path} would repeat over {MAX_JSON_BYTES >> 20} MB of shared values across its rows. "
+            "Save the rows in a file of their own."
+        )
+    places = pa.chunked_array([pa.arange(1, len(rows) + 1)])
+    columns = ((name, [row.get(name, common.get(name)) for row in rows]) for name in names)
+    return [
+        Cells(path, name, pa.chunked_array([cells], pa.string()), places, "record") for name, cells in columns
+    ]
+
+
+def _documents(text: str, path: Path) -> Iterator[Any]:
+    decoder = json.JSONDecoder(
+        parse_float=_Number,
+        parse_int=_Number,
+        parse_constant=_Number,
+        object_pairs_hook=lambda pairs: _unique(pairs, path),
+        strict=False,
+    )
+    end = 0
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        try:
+            document, end = decoder.raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            raise EigenhouseError(
+                f"{path}, line {error.lineno}, column {error.colno}, is not JSON: {error.msg}. Correct it; "
+                "JSON has no comments, single quotes or trailing commas."
+            ) from error
+        except RecursionError as error:
+            raise _too_deep(path) from error
+        yield document
+
+
+def _unique(pairs: list[tuple[str, Any]], path: Path) -> Record:
+    record: Record = {}
+    for name, value in pairs:
+        if record.setdefault(name, value) != value:
+            raise EigenhouseError(f"{path} gives {name!r} two values in one object. Remove one.")
+    return record
+
+
+def _too_deep(path: Path) -> EigenhouseError:
+    return EigenhouseError(f"{path} is nested over {MAX_NESTING} levels deep. Export it as flat rows.")
+
+
+def _split(document: Any) -> tuple[Record, list[Any]]:
+    """Find the rows in one document, and the values beside them that hold for every row."""
+    if not isinstance(document, dict):
+        return {}, document if isinstance(document, list) else [document]
+    if _is_rows(document.get("log_history")) or document.get("log_history") == []:
+        return {}, _by_step(document["log_history"])
+    if _is_table(document.get("columns"), document.get("data")):  # pandas' `split`, and W&B tables
+        return {}, [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+    lists = {name: value for name, value in document.items() if isinstance(value, list)}
+    rest = {name: value for name, value in document.items() if name not in lists}
+    if len(histories := [name for name in lists if _is_rows(lists[name])]) == 1:
+        return {name: value for name, value in document.items() if name != histories[0]}, lists[histories[0]]
+    if len({len(column) for column in lists.values()}) == 1 and (not rest or names_a_key(list(lists))):
+        return rest, [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if _is_rows(list(document.values())):
+        return {}, _from_mapping(document)
+    if histories and len(histories) == len(document):
+        return {}, [{"model": name} | row for name in histories for row in lists[name]]
+    return {}, [document]
+
+
+def _from_mapping(document: dict[str, Record]) -> list[Record]:
+    """Read an object of objects: pandas' `columns` or `index`, or one entry a model."""
+    inner = list(dict.fromkeys(name for entry in document.values() for name in entry))
+    if all(name.isdecimal() for name in inner):
+        rows: dict[str, Record] = {index: {} for index in inner}
+        for name, column in document.items():
+            for index, value in column.items():
+                rows[index][name] = value
+        return list(rows.values())
+    outer = "index" if names_a_key(inner) and "0" in document else "model"
+    if all(name.isdecimal() for name in document) and not names_a_key(inner):
+        outer = "step"
+    return [{outer: name} | entry for name, entry in document.items()]
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def _is_table(header: Any, body: Any) -> bool:
+    return (
+        isinstance(header, list)
+        and isinstance(body, list)
+        and all(isinstance(name, str) for name in header)
+        and len(set(header)) == len(header)
+        and all(isinstance(row, list) and len(row) == len(header) for row in body)
+    )
+
+
+def _by_step(history: list[Record]) -> list[Record]:
+    """The Trainer logs training and evaluation apart. A join wants them in one row."""
+    merged: dict[object, Record] = {}
+    for index, entry in enumerate(history):
+        step = entry.get("step")
+        merged.setdefault(step if isinstance(step, str) else index, {}).update(entry)
+    return list(merged.values())
+
+
+def _flatten(
+    record: Record, path: Path, prefix: str = "", depth: int = 0
+) -> Iterator[tuple[str, str | None]]:
+    if depth > MAX_NESTING:
+        raise _too_deep(path)
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, path, f"{prefix}{name}.", depth + 1)
+        else:
+            text = value if value is None or isinstance(value, str) else _as_json(value, path, depth)
+            yield _encodable(prefix + name), _encodable(text or "").strip() or None
+
+
+def _as_json(value: Any, path: Path, depth: int) -> str:
+    if depth > MAX_NESTING:
+        raise _too_deep(path)
+    if isinstance(value, list):
+        return f"[{', '.join(_as_json(item, path, depth + 1) for item in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(name)}: {_as_json(item, path, depth + 1)}" for name, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+
+
+def _encodable(text: str) -> str:
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,95 @@
+"""Telling CSV, JSON and Parquet apart, and reading each into columns."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from eigenhouse.ingest.importers.metadata.documents import read_json
+from eigenhouse.ingest.importers.metadata.keys import names_a_key
+from eigenhouse.ingest.tabular.cells import Cells, check_size, is_number
+from eigenhouse.ingest.tabular.delimited import read_delimited
+from eigenhouse.ingest.tabular.text import MAX_FILE_BYTES, as_utf8
+from eigenhouse.warehouse.errors import EigenhouseError
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_BATCH_ROWS = 256
+_UNNAMED_INDEX = "__index_level_"  # of pandas: row numbers, or else labels such as the runs' names
+
+
+class RawTable(NamedTuple):
+    """A file's columns, before keys and types are worked out."""
+
+    columns: list[Cells]
+    separator: str | None = None  # of a delimited file, whose decimal mark is not known yet
+    typed: bool = False  # its text is text, whatever it looks like
+
+
+def read_table(content: bytes, path: Path) -> RawTable:
+    """Read a metadata file of any supported format."""
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    if content.startswith(b"PAR1") or ".parquet" in suffixes:
+        return RawTable(_read_parquet(content, path), typed=True)
+    if suffixes & _JSON_SUFFIXES or (not suffixes & {".csv", ".tsv"} and content.lstrip()[:1] in b"[{"):
+        return RawTable(read_json(as_utf8(content, path).decode(), path))
+    columns, separator = read_delimited(content, path, names_a_key, pad=True)
+    names = pa.array([cells.name for cells in columns], pa.string())
+    if 2 * is_number(names, ".").true_count >= len(columns) and not names_a_key(names.to_pylist()):
+        raise EigenhouseError(f"{path} has no row of column names. Add one, such as model,step,loss.")
+    return RawTable(columns, separator)
+
+
+def _read_parquet(content: bytes, path: Path) -> list[Cells]:
+    try:
+        table = _unpack(pq.ParquetFile(pa.BufferReader(content)), path)
+        table.validate(full=True)
+        while any(pa.types.is_struct(field.type) for field in table.schema):
+            table = table.flatten()
+        places = pa.chunked_array([pa.arange(1, len(table) + 1)])
+        columns = [
+            Cells(path, "" if name.startswith(_UNNAMED_INDEX) else name, _storable(values), places, "row")
+            for name, values in zip(table.column_names, table.columns, strict=True)
+            if not (name.startswith(_UNNAMED_INDEX) and pa.types.is_integer(values.type))
+        ]
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise EigenhouseError(f"{path} cannot be read as Parquet ({error}). Export it again.") from error
+    if not columns or not len(table):
+        raise EigenhouseError(f"{path} has no rows. Export it again.")
+    return columns
+
+
+def _unpack(file: pq.ParquetFile, path: Path) -> pa.Table:
+    check_size(path, file.metadata.num_rows, file.metadata.num_columns)
+    # Sized as it is read: a long value that repeats takes no room in the file.
+    batches, n_bytes = [], 0
+    for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        batches.append(batch)
+        n_bytes += sum(
+            (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c).nbytes for c in batch.columns
+        )
+        if n_bytes > MAX_FILE_BYTES:
+            raise EigenhouseError(f"{path} unpacks to over {MAX_FILE_BYTES >> 20} MB. Keep fewer rows.")
+    return pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
+
+
+def _storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return a column in the nearest type that a warehouse has."""
+    kind, types = values.type, pa.types
+    if types.is_dictionary(kind):
+        return _storable(values.cast(kind.value_type))
+    if types.is_boolean(kind):
+        return values
+    if types.is_integer(kind):
+        try:
+            return values.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return values.cast(pa.string())  # past 2^63 it is a hash or a seed, and every digit counts
+    if types.is_floating(kind) or types.is_decimal(kind):
+        return values.cast(pa.float64(), safe=False)
+    if types.is_timestamp(kind):
+        return values.cast(pa.timestamp("us"), safe=False)
+    if types.is_date(kind):
+        return values.cast(pa.date32())
+    texts = [None if value is None else str(value) for value in values.to_pylist()]
+    return pa.chunked_array([texts], pa.string())

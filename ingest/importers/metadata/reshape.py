@@ -1,0 +1,103 @@
+"""Trackers' wide and long exports, as one row per run and step."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eigenhouse.ingest.importers.metadata.keys import RUN_NAMES, find_column
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.tabular.cells import Cells, check_size, plain_name
+
+_BANDS = ("__MIN", "__MAX")
+_LONG_EXTRAS = {"timestamp", "wall_time", "is_nan", "model", "checkpoint", "phase", *RUN_NAMES}
+
+
+def reshape(columns: list[Cells]) -> list[Cells]:
+    """Return the columns with one metric in each."""
+    return _from_wide(columns) or _from_long(columns) or columns
+
+
+def merge_steps(rows: pa.Table, keys: list[str]) -> pa.Table:
+    """Put training and evaluation that were logged apart in one row, if no two values would meet.
+
+    The `keys` are the first columns.
+    """
+    if rows["step"].null_count or len(rows.select(keys).group_by(keys).aggregate([])) == len(rows):
+        return rows
+    # By number: Arrow takes a dot in a name for a nested field.
+    numbered = rows.rename_columns([str(number) for number in range(rows.num_columns)])
+    own, others = numbered.column_names[: len(keys)], numbered.column_names[len(keys) :]
+    numbered = numbered.append_column("row", pa.arange(0, len(rows)))
+    merged = numbered.group_by(own, use_threads=False).aggregate(
+        [("row", "min"), *((name, how) for name in others for how in ("first", "count_distinct"))]
+    )
+    if any(pc.max(merged[f"{name}_count_distinct"]).as_py() > 1 for name in others):
+        return rows
+    log.info("Rows of the same step are merged, which leaves %d of %d.", len(merged), len(rows))
+    kept = merged.sort_by("row_min").select([*own, *(f"{name}_first" for name in others)])
+    return kept.rename_columns(rows.column_names)
+
+
+def _from_wide(columns: list[Cells]) -> list[Cells] | None:
+    """A W&B chart: its x axis, then a column called `run - metric` for each line."""
+    axes = [cells for cells in columns if " - " not in cells.name]
+    if len(axes) != 1 or len(columns) == 1 or plain_name(axes[0].name) in ("model", "checkpoint", *RUN_NAMES):
+        return None
+    if len({cells.values.type for cells in columns}) > 1:
+        return None
+    (axis,), by_name = axes, {cells.name: cells for cells in columns}
+    runs: dict[str, dict[str, Cells]] = {}
+    for cells in columns:
+        line = by_name.get(cells.name[:-5]) if cells.name.endswith(_BANDS) else None
+        # The band around a single run is the line itself.
+        if cells is not axis and not (line and line.values.equals(cells.values)):
+            run, _, metric = cells.name.rpartition(" - ")
+            runs.setdefault(run.removeprefix("Name: "), {})[metric] = cells
+    metrics = list(dict.fromkeys(metric for own in runs.values() for metric in own))
+    check_size(axis.path, len(axis.values) * len(runs), len(metrics) + 2)
+    parts = [_run_rows(run, axis, own, metrics) for run, own in runs.items()]
+    return [_stack(list(pieces)) for pieces in zip(*parts, strict=True)]
+
+
+def _run_rows(run: str, axis: Cells, own: dict[str, Cells], metrics: list[str]) -> list[Cells]:
+    n_rows = len(axis.values)
+    empty = replace(axis, values=pa.chunked_array([pa.nulls(n_rows, axis.values.type)]))
+    logged = empty.values.is_valid()
+    for cells in own.values():
+        logged = pc.or_(logged, cells.values.is_valid())
+    names = replace(axis, name="model", values=pa.chunked_array([pa.repeat(run, n_rows)]))
+    columns = [names, axis, *(replace(own.get(metric, empty), name=metric) for metric in metrics)]
+    rows = pc.indices_nonzero(logged)
+    return [cells.take(rows) for cells in columns]
+
+
+def _stack(pieces: list[Cells]) -> Cells:
+    return replace(
+        pieces[0],
+        values=pa.chunked_array([piece.values.combine_chunks() for piece in pieces]),
+        places=pa.chunked_array([piece.places.combine_chunks() for piece in pieces]),
+    )
+
+
+def _from_long(columns: list[Cells]) -> list[Cells] | None:
+    """MLflow's metric history: a row for each `key`, `step` and `value`."""
+    metric = find_column(columns, ("key", "metric", "metric_name", "tag"))
+    value, step = find_column(columns, ("value",)), find_column(columns, ("step",))
+    extras = [cells for cells in columns if cells not in (metric, value, step)]
+    if not (metric and value and step) or any(plain_name(c.name) not in _LONG_EXTRAS for c in extras):
+        return None
+    metric.refuse(metric.values.is_null(), "Give every value the name of its metric.")
+    identity = [c for c in extras if plain_name(c.name) not in ("timestamp", "wall_time", "is_nan")] + [step]
+    groups = list(zip(*(cells.text.to_pylist() for cells in identity), strict=True))
+    row_of: dict[str, dict[tuple[str, ...], int]] = {}
+    for row, (name, group) in enumerate(zip(metric.text.to_pylist(), groups, strict=True)):
+        row_of.setdefault(name, {})[group] = row
+    if repeats := len(groups) - sum(map(len, row_of.values())):
+        log.warning("%s logs a metric again at a step %d times. The last value is kept.", step.path, repeats)
+    distinct = {group: row for row, group in enumerate(groups)}
+    check_size(step.path, len(distinct), len(identity) + len(row_of))
+    return [cells.take(list(distinct.values())) for cells in identity] + [
+        replace(value.take([rows.get(group) for group in distinct]), name=name)
+        for name, rows in row_of.items()
+    ]

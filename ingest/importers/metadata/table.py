@@ -1,0 +1,87 @@
+"""From a file's columns to a declared table with its keys first."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eigenhouse.ingest.importers.metadata.formats import RawTable
+from eigenhouse.ingest.importers.metadata.inference import clean_text, decimal_mark, infer
+from eigenhouse.ingest.importers.metadata.keys import find_keys
+from eigenhouse.ingest.importers.metadata.reshape import merge_steps, reshape
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.tabular.cells import Cells, plain_name, whole_numbers
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.schema import Column, Table
+
+_KEYS = ("model", "checkpoint", "step", "phase")
+_MAX_STEP = 2**53
+_SQL_TYPES = {
+    pa.bool_(): "boolean",
+    pa.int64(): "bigint",
+    pa.float64(): "double",
+    pa.string(): "varchar",
+    pa.date32(): "date",
+    pa.timestamp("us"): "timestamp",
+}
+
+
+def build_table(
+    raw: RawTable, name: str, *, model: str | None, key_columns: Mapping[str, str | None], decimal: str | None
+) -> tuple[Table, pa.Table]:
+    """Return a metadata table's declaration and rows."""
+    columns = reshape(raw.columns)
+    path, n_rows = columns[0].path, len(columns[0].values)
+    if not n_rows:
+        raise EigenhouseError(f"{path} has no values. Export it again.")
+    keys = find_keys(columns, key_columns)
+    if raw.separator is None:
+        decimal = "."
+    measured = [cells for cells in columns if cells is keys.get("step") or cells not in keys.values()]
+    decimal = decimal or decimal_mark(measured, str(raw.separator))
+    found: dict[str, tuple[str, pa.ChunkedArray]] = {}
+    if model is not None:
+        _refuse_several_models(keys.pop("model", None))
+        found["model"] = "Name of the model.", pa.chunked_array([pa.repeat(model, n_rows)])
+    for key, cells in keys.items():
+        if cells.name.lower() != key:
+            log.info("The %s is read from the column %r.", key, cells.name)
+        values = whole_numbers(cells, decimal, _MAX_STEP) if key == "step" else clean_text(cells)
+        found[key] = f"The {key}, from the column {cells.name!r}.", values
+    taken = set(_KEYS)
+    for number, cells in enumerate(columns, 1):
+        if cells not in keys.values():
+            values = cells.values if raw.typed else infer(cells, decimal)
+            found[_free_name(cells.name, number, taken)] = f"The file's column {cells.name!r}.", values
+    declared = tuple(Column(name, _SQL_TYPES[values.type], text) for name, (text, values) in found.items())
+    rows = pa.table({name: values for name, (_, values) in found.items()})
+    if "step" in keys:
+        rows = merge_steps(rows, [key for key in found if key in _KEYS])
+    return Table(name, f"Metadata from {path.name!a}.", (), declared), rows
+
+
+def _refuse_several_models(cells: Cells | None) -> None:
+    # A column that is only called `name` may name anything, so it is kept as an ordinary one.
+    if cells is None or plain_name(cells.name) == "name":
+        return
+    names = pc.unique(cells.text.drop_null()).to_pylist()
+    if len(names) > 1:
+        raise EigenhouseError(
+            f"{cells.path} names {len(names)} models in its column {cells.name!r}, such as {names[0]!r} and "
+            f"{names[1]!r}. Leave out --model, which would merge them."
+        )
+
+
+def _free_name(name: str, number: int, taken: set[str]) -> str:
+    """Return a name that no other column has. SQL ignores case."""
+    stem = unicodedata.normalize("NFC", re.sub(r"[\s\x00-\x1f]+", " ", name)).strip() or f"column_{number}"
+    free, suffix = stem, 1
+    while free.lower() in taken:
+        suffix += 1
+        free = f"{stem}_{suffix}"
+    if free != stem:
+        log.info("The column %r is stored as %r, because its name is taken.", name, free)
+    taken.add(free.lower())
+    return free

@@ -1,0 +1,48 @@
+"""What `export npz` writes beside the arrays: each file's checkpoint, and its matrices' shapes and flags."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.exports.npz import NOTES
+from eigenhouse.warehouse.files import read_document
+
+_TYPES = {"n_rows": int, "n_cols": int, "tied": bool, "is_update": bool}
+
+
+class Notes(NamedTuple):
+    """The notes on one file. They hold only while its hash is `sha256`."""
+
+    checkpoint: str
+    phase: str | None
+    step: int | None
+    sha256: str
+    matrices: dict[str, dict[str, dict[str, Any]]]  # columns of `weight_spectra`, by array and layer
+
+
+def read_notes(folder: Path) -> dict[str, Notes]:
+    """Return the notes by file name. Other tools write none."""
+    if not (folder / NOTES).is_file():
+        return {}
+    try:
+        noted = {name: Notes(**entry) for name, entry in read_document(folder / NOTES).items()}
+        layers = (by_layer for notes in noted.values() for by_layer in notes.matrices.values())
+        columns = (item for by_layer in layers for row in by_layer.values() for item in row.items())
+        if all(_fits(*column) for column in columns) and all(map(_is_labelled, noted.values())):
+            return noted
+    except (EigenhouseError, TypeError, AttributeError):
+        pass
+    raise EigenhouseError(
+        f"{folder / NOTES} is not as `eigenhouse export npz` writes it. Export again, or move it away."
+    )
+
+
+def _is_labelled(notes: Notes) -> bool:
+    return all(map(isinstance, notes[:3], (str, str | None, int | None)))
+
+
+def _fits(column: str, value: Any) -> bool:
+    if column not in _TYPES or value is None:
+        return column in _TYPES
+    in_range = isinstance(value, bool) or (isinstance(value, int) and 0 < value < 2**31)
+    return in_range and type(value) is _TYPES[column]

@@ -1,0 +1,36 @@
+"""Standard errors from leaving out groups of whole sequences, whose tokens are not independent."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eigenhouse.ingest.math.moments import Floats
+
+# Each group costs one more eigendecomposition a head. With 8, two standard errors span 91% of Student's t.
+MAX_GROUPS = 8
+MIN_GROUPS = 4
+
+
+def deal_groups(sequences: NDArray[Any], all_sequences: NDArray[Any]) -> NDArray[np.intp]:
+    """Return each row's group, dealing `all_sequences` (sorted and unique) out in turn.
+
+    Queries and their keys need the same `all_sequences`, so that a sequence leaves both at once.
+    """
+    return np.searchsorted(all_sequences, sequences) % MAX_GROUPS
+
+
+def standard_error(estimate: Floats, replicates: Floats, sizes: Floats) -> Floats:
+    """Return the jackknife standard error of `estimate` (..., k).
+
+    `replicates` (groups, ..., k) each leave out one group, of `sizes` (groups, ...) rows. Groups may be
+    unequal or empty: this is the delete-m jackknife, which for equal groups is the ordinary one.
+    """
+    used = (sizes > 0)[..., None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = (sizes / sizes.sum(axis=0))[..., None]
+        odds = (1 - share) / share
+        influence = np.where(used, odds * (estimate - replicates), 0.0)
+        spread = np.where(used, (influence - (share * influence).sum(axis=0)) ** 2 / odds, 0.0)
+        error: Floats = np.sqrt(spread.sum(axis=0) / used.sum(axis=0))
+    return error

@@ -1,0 +1,176 @@
+"""Principal components, and their correlation with position, from moments alone.
+
+Moments come grouped, with the jackknife's groups on the first axis. Any further axes run over heads, and
+results have those axes, then one over components. What is undefined is NaN.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eigenhouse.ingest.math.jackknife import MIN_GROUPS, standard_error
+from eigenhouse.ingest.math.moments import Floats, Moments
+
+DEFAULT_COMPONENTS = 10
+_WEAK_R_Q = 0.05  # under this, the sign of r_q is too fickle to orient a component
+# A spread of a few float32 roundings of the vectors' length is noise, which can still follow position.
+_INPUT_NOISE = (4 * float(np.finfo(np.float32).eps)) ** 2
+_SOLVER_NOISE = 1e-13  # of the total variance
+
+
+@dataclass(frozen=True, eq=False)
+class HeadFit:
+    """The PCA of queries or keys. Past the first, fields are columns of `head_pca` and `head_position`."""
+
+    finite: NDArray[np.bool_]  # (...); false where the vectors held NaN or infinity
+    n_samples: NDArray[np.int64]  # (...)
+    position_variance: Floats  # (...)
+    correlation: Floats  # (..., k), like those below
+    p_value: Floats
+    explained_variance_ratio: Floats
+    correlation_se: Floats
+    eigengap: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class JointFit:
+    """The PCA of queries pooled with their keys. Past the first two, the fields are columns of `qk_pca`."""
+
+    centre: Floats  # (..., d)
+    axes: Floats  # (..., k, d)
+    explained_variance: Floats  # (..., k), like those below
+    r_q: Floats
+    r_k: Floats
+    r_q_se: Floats
+    r_k_se: Floats
+    eigengap: Floats
+    qk_separation: Floats
+
+
+def supported_components(n_vectors: int, width: int) -> int:
+    """Return how many components that many vectors can have. At least one, so that a head has a row."""
+    return max(min(n_vectors - 1, width), 1)
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def fit_head(grouped: Moments, n_components: int, *, axes: Floats | None = None) -> HeadFit:
+    """Fit each head alone. `axes` (..., k, d), unit vectors from another solver, replace the eigenvectors."""
+    whole = grouped.total()
+    axes, ratio, eigengap = _components(whole, n_components, axes)
+    correlation = _correlation(whole, axes)
+    error = np.full_like(correlation, np.nan)
+    if len(grouped.count) >= MIN_GROUPS:
+        rest = whole.without(grouped)
+        replicates = _correlation(rest, _aligned_axes(rest, axes))
+        error = _where_enough(grouped, standard_error(correlation, replicates, grouped.count))
+    return HeadFit(
+        finite=np.asarray(np.isfinite(_trace(whole))),
+        n_samples=np.asarray(whole.count).astype(np.int64),
+        position_variance=_position_variance(whole),
+        correlation=correlation,
+        p_value=_p_value(correlation, whole.count),
+        explained_variance_ratio=ratio,
+        correlation_se=error,
+        eigengap=eigengap,
+    )
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Floats | None = None) -> JointFit:
+    """Fit each query head pooled with its keys. Both have the same groups; their head axes broadcast."""
+    q, k = queries.total(), keys.total()
+    pooled = q.merge(k)
+    axes, ratio, eigengap = _components(pooled, n_components, axes)
+    r_q, r_k = _correlation(q, axes), _correlation(k, axes)
+    leader = np.where((np.abs(r_q) >= _WEAK_R_Q) | np.isnan(r_k), r_q, r_k)
+    sign = np.where(leader < 0, -1.0, 1.0)
+    axes, r_q, r_k = axes * sign[..., None], r_q * sign, r_k * sign
+    r_q_se = r_k_se = np.full_like(r_q, np.nan)
+    if len(queries.count) >= MIN_GROUPS:
+        q_rest, k_rest = q.without(queries), k.without(keys)
+        moved, sizes = _aligned_axes(q_rest.merge(k_rest), axes), queries.count + keys.count
+        r_q_se = _where_enough(queries, standard_error(r_q, _correlation(q_rest, moved), sizes))
+        r_k_se = _where_enough(keys, standard_error(r_k, _correlation(k_rest, moved), sizes))
+    centre = pooled.mean[..., :-1]
+    return JointFit(centre, axes, ratio, r_q, r_k, r_q_se, r_k_se, eigengap, _separation(q, k, axes))
+
+
+def _eigen(moments: Moments) -> tuple[Floats, Floats]:
+    """Return the scatter's eigenvalues, largest first, and its eigenvectors as rows."""
+    scatter = moments.scatter[..., :-1, :-1]
+    # One head that overflowed must not stop LAPACK for the rest. Its noise floor is NaN, so it gets no fit.
+    finite = np.isfinite(_trace(moments))
+    values, vectors = np.linalg.eigh(
+        scatter if finite.all() else np.where(finite[..., None, None], scatter, 0)
+    )
+    return values[..., ::-1], vectors[..., ::-1].swapaxes(-1, -2)
+
+
+def _components(moments: Moments, n_components: int, axes: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """Return the leading axes, with their shares of the variance and their eigengaps."""
+    values, vectors = _eigen(moments)
+    axes = np.asarray(vectors if axes is None else axes, np.float64)[..., :n_components, :]
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=-1, keepdims=True), axis=-1)
+    real = (values > _noise_floor(moments)[..., None])[..., :n_components]
+    axes = np.where(real[..., None], axes * np.sign(largest), np.nan)
+    steps = -np.diff(np.maximum(values, 0), axis=-1, prepend=np.nan, append=np.nan)
+    eigengap = (np.fmin(steps[..., :-1], steps[..., 1:]) / values)[..., :n_components]
+    return axes, _scatter_along(moments, axes) / _trace(moments)[..., None], np.where(real, eigengap, np.nan)
+
+
+def _aligned_axes(moments: Moments, reference: Floats) -> Floats:
+    axes = _eigen(moments)[1][..., : reference.shape[-2], :]
+    return axes * np.where((axes * reference).sum(axis=-1, keepdims=True) < 0, -1.0, 1.0)
+
+
+def _trace(moments: Moments) -> Floats:
+    return np.asarray(np.trace(moments.scatter[..., :-1, :-1], axis1=-2, axis2=-1))
+
+
+def _noise_floor(moments: Moments) -> Floats:
+    """Return the scatter, along one axis, at or under which a set of vectors counts as constant."""
+    offset = moments.count * (moments.mean[..., :-1] ** 2).sum(axis=-1)
+    return np.asarray(_INPUT_NOISE * offset + (_INPUT_NOISE + _SOLVER_NOISE) * np.abs(_trace(moments)))
+
+
+def _scatter_along(moments: Moments, axes: Floats) -> Floats:
+    return np.asarray(((axes @ moments.scatter[..., :-1, :-1]) * axes).sum(axis=-1))
+
+
+def _position_scatter(moments: Moments) -> Floats:
+    # Whole-number positions that differ at all have a scatter of at least a half.
+    scatter = moments.scatter[..., -1, -1]
+    return np.where(scatter > 0.25, scatter, np.nan)
+
+
+def _correlation(moments: Moments, axes: Floats) -> Floats:
+    along = _scatter_along(moments, axes)
+    along = np.where(along > _noise_floor(moments)[..., None], along, np.nan)
+    cross = (axes * moments.scatter[..., -1:, :-1]).sum(axis=-1)
+    return np.asarray(np.clip(cross / np.sqrt(along * _position_scatter(moments)[..., None]), -1, 1))
+
+
+def _position_variance(moments: Moments) -> Floats:
+    linear = (moments.scatter[..., -1, :-1] ** 2).sum(axis=-1) / _position_scatter(moments)
+    total = _trace(moments)
+    return np.where(total > _noise_floor(moments), np.minimum(linear / total, 1), np.nan)
+
+
+def _separation(q: Moments, k: Moments, axes: Floats) -> Floats:
+    gap = (axes * (q.mean - k.mean)[..., None, :-1]).sum(axis=-1)
+    spread = sum(_scatter_along(side, axes) / side.count[..., None] for side in (q, k))
+    floor = sum((_noise_floor(side) / side.count)[..., None] for side in (q, k))
+    return np.where(spread > floor, gap**2 / spread, np.nan)
+
+
+def _p_value(r: Floats, count: Floats) -> Floats:
+    from scipy.special import betainc
+
+    freedom = count[..., None] - 2
+    # Any two points lie on a line, which is no evidence.
+    return np.where((freedom == 0) & ~np.isnan(r), 1.0, betainc(freedom / 2, 0.5, (1 - r) * (1 + r)))
+
+
+def _where_enough(grouped: Moments, error: Floats) -> Floats:
+    return np.where(((grouped.count > 0).sum(axis=0) >= MIN_GROUPS)[..., None], error, np.nan)

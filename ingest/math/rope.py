@@ -1,0 +1,57 @@
+"""What rotation alone does to the moments of vectors that ignore position."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenhouse.ingest.math.moments import Moments, outer
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Which dimensions turn together: pair i is `x[first][i] + 1j * x[second][i]`. The rest stay."""
+
+    first: slice
+    second: slice
+
+    @classmethod
+    def half(cls, n_pairs: int) -> "Pairing":
+        return cls(slice(0, n_pairs), slice(n_pairs, 2 * n_pairs))
+
+    @classmethod
+    def interleaved(cls, n_pairs: int) -> "Pairing":
+        return cls(slice(0, 2 * n_pairs, 2), slice(1, 2 * n_pairs, 2))
+
+
+def rotate_moments(vectors: Moments, table: Moments, pairing: Pairing) -> Moments:
+    """Return the moments that result from rotating every vector to every position of `table`.
+
+    `table` holds the moments of `[cosines, sines, position]`, with one cosine and one sine a pair. Working
+    from the table rather than from frequencies covers any gain and any scaling of them.
+
+    A rotated vector is `x * c + x[partner] * s`. With `x` independent of `c` and `s`, each moment of
+    those products is a product of moments.
+    """
+    d, n_pairs = vectors.width, table.width // 2
+    sources, columns, signs = np.tile(np.arange(d), (2, 1)), np.zeros((2, d), np.intp), np.zeros((2, d))
+    for own, partner, direction in ((pairing.first, pairing.second, -1), (pairing.second, pairing.first, 1)):
+        sources[1, own] = sources[0, partner]
+        columns[:, own] = np.arange(2 * n_pairs).reshape(2, n_pairs)
+        signs[:, own] = [[1], [direction]]
+    unrotated = np.append(signs[0] == 0, np.zeros(d))
+    source, column, sign = sources.ravel(), columns.ravel(), signs.ravel()
+
+    x_mean = vectors.mean[..., source]
+    x_cov = vectors.scatter[..., source[:, None], source] / vectors.count[..., None, None]
+    w_mean = sign * table.mean[column] + unrotated
+    w_cov = np.outer(sign, sign) * table.scatter[np.ix_(column, column)] / table.count
+    w_position = sign * table.scatter[column, -1] / table.count
+    products = x_cov * (w_cov + np.outer(w_mean, w_mean)) + outer(x_mean, x_mean) * w_cov
+
+    batch = vectors.count.shape
+    mean, cov = np.empty((*batch, d + 1)), np.empty((*batch, d + 1, d + 1))
+    mean[..., :-1], mean[..., -1] = (x_mean * w_mean).reshape(*batch, 2, d).sum(axis=-2), table.mean[-1]
+    cov[..., :-1, :-1] = products.reshape(*batch, 2, d, 2, d).sum(axis=(-4, -2))
+    cov[..., :-1, -1] = cov[..., -1, :-1] = (x_mean * w_position).reshape(*batch, 2, d).sum(axis=-2)
+    cov[..., -1, -1] = table.scatter[-1, -1] / table.count
+    return Moments(vectors.count, mean, cov * vectors.count[..., None, None])

@@ -1,0 +1,1 @@
+"""Loading a model and sending a probe through it."""

@@ -1,0 +1,111 @@
+"""Calling transformers: quietly, with its failures turned into messages, and never running remote code."""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.ingest.models.running.live import unwrap
+from eigenhouse.ingest.sources.live import LiveModel
+from eigenhouse.warehouse.errors import EigenhouseError
+
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_LAYERS = 4096
+WEIGHTS_ALONE = "measure the stored weights alone with --only weights"
+_LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_OUT_OF_MEMORY = ("out of memory", "allocate memory")
+
+
+@dataclass(frozen=True)
+class ByContent:
+    """A value that a cache looks up by its `content` alone."""
+
+    content: str | bytes
+    value: Any = field(compare=False)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keep transformers' logging, warnings and progress bars off the screen."""
+    from transformers.utils import logging as library_logging
+
+    level = library_logging.get_verbosity()
+    hook = library_logging.set_tqdm_hook(lambda _, given, named: library_logging.EmptyTqdm(*given, **named))
+    library_logging.set_verbosity(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        library_logging.set_verbosity(level)
+        library_logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """Report whatever a library raises on the user's input. They raise every kind, down to `Exception`."""
+    try:
+        yield
+    except EigenhouseError:
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY):
+            raise EigenhouseError(
+                f"{failure}: memory ran out. Try --dtype bfloat16, a shorter --context or fewer --layers."
+            ) from error
+        cause = " ".join(str(error).strip().partition("\n\n")[0].split())[:300].rstrip(".")
+        raise EigenhouseError(f"{failure}: {type(error).__name__}: {cause}. {remedy}") from error
+
+
+def load_config(source: Path | LiveModel) -> Any:
+    """Return the transformers config of a model that can be run on tokens alone. Copy it to change it."""
+    config = unwrap(source.model).config if isinstance(source, LiveModel) else _read_config(source)
+    text = config.get_text_config()
+    sized = all(isinstance(getattr(text, name, None), int) for name in ("vocab_size", "num_hidden_layers"))
+    if getattr(config, "is_encoder_decoder", False) or not sized:
+        raise EigenhouseError(
+            f"A {config.model_type} model is not one stack of layers over tokens, so it cannot be probed. "
+            f"Give a decoder-only or encoder-only model, or {WEIGHTS_ALONE}."
+        )
+    return config
+
+
+def _read_config(folder: Path) -> Any:
+    path = folder / "config.json"
+    with explained(f"Cannot read {path}", "Restore the file that was saved with the model."):
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise EigenhouseError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MB. Give the model's own config.")
+        return _parse_config(ByContent(path.read_bytes(), folder))
+
+
+@functools.lru_cache(maxsize=8)  # every checkpoint of a run has the same one
+def _parse_config(folder: ByContent) -> Any:
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    model_type = json.loads(folder.content, object_hook=_refuse_depth).get("model_type")
+    if model_type not in CONFIG_MAPPING:
+        raise EigenhouseError(
+            f"The installed transformers has no model type {model_type!r}, and a model's own code is "
+            f"never run. Upgrade transformers, or {WEIGHTS_ALONE}."
+        )
+    with quiet():
+        # A config may name Hub kernels to run. None picks one of torch's own.
+        return AutoConfig.from_pretrained(
+            folder.value, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+        )
+
+
+def _refuse_depth(section: dict[str, Any]) -> dict[str, Any]:
+    # transformers builds a list a layer while it is still reading the config.
+    for name in _LAYER_COUNTS:
+        if isinstance(count := section.get(name), int) and count > MAX_LAYERS:
+            raise EigenhouseError(
+                f"config.json has {name} = {count}, over the limit of {MAX_LAYERS}. Fix it."
+            )
+    return section

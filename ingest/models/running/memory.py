@@ -1,0 +1,79 @@
+"""Whether a model will fit, estimated before it is loaded."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from eigenhouse.ingest.math.jackknife import MAX_GROUPS
+from eigenhouse.ingest.options import Options
+from eigenhouse.warehouse.errors import EigenhouseError
+
+_PROC = Path("/proc")
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A model's weights, once loaded."""
+
+    n_parameters: int
+    n_bytes: int
+    dtype: torch.dtype
+    staged: bool  # whether they are made in main memory before they move to their device
+
+
+def require_room(weights: Footprint, config: Any, device: torch.device, options: Options) -> None:
+    """Refuse when the weights and moments alone exceed free memory."""
+    needs, dtype = {device: weights.n_bytes + _moment_bytes(config, options)}, weights.dtype
+    if weights.staged:
+        needs.setdefault(torch.device("cpu"), weights.n_bytes)
+    for place, needed in needs.items():
+        free = free_bytes(place)
+        if free is not None and needed > free:
+            smaller = "Pass --dtype bfloat16 to halve that, use" if dtype.itemsize > 2 else "Use"
+            raise EigenhouseError(
+                f"This model will not fit: {weights.n_parameters:,} parameters in "
+                f"{str(dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, and {place} "
+                f"has {free / 1e9:,.1f} GB free. {smaller} another --device or machine, or pass "
+                "--only weights, which reads a tensor at a time."
+            )
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """Return how much more this process can hold on `device`, or None where the system does not say."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return int(torch.cuda.mem_get_info(device)[0] + cached)
+    if device.type == "mps":
+        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    limits = []
+    with suppress(OSError, LookupError):
+        limits.append(1024 * sum(_number(_PROC / "meminfo", name) for name in ("MemAvailable", "SwapFree")))
+    with suppress(OSError, LookupError):  # ulimit -v
+        cap = _number(_PROC / "self/limits", "Max address space")
+        limits.append(cap - 1024 * _number(_PROC / "self/status", "VmSize"))
+    with suppress(OSError, LookupError):  # a container or a Slurm job; the cap may be on any ancestor
+        group = Path(re.findall(r"(?m)^0::/(.*)", (_PROC / "self/cgroup").read_text())[0])
+        for folder in (_CGROUP / part for part in (group, *group.parents)):
+            with suppress(OSError, LookupError):
+                limits.append(_number(folder / "memory.max", "") - _number(folder / "memory.stat", "anon"))
+    return max(min(limits), 0) if limits else None
+
+
+def _number(path: Path, label: str) -> int:
+    return int(re.findall(rf"(?m)^{label}[:\s]*([0-9]+)\b", path.read_text())[0])
+
+
+def _moment_bytes(config: Any, options: Options) -> int:
+    n_heads = getattr(config, "num_attention_heads", None)
+    if not isinstance(n_heads, int) or n_heads < 1:
+        return 0
+    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // n_heads
+    n_layers = len(options.layers) if options.layers else config.num_hidden_layers
+    n_sets = MAX_GROUPS + (MAX_GROUPS if options.pre_rope else 1)
+    n_keys = getattr(config, "num_key_value_heads", None) or n_heads
+    return int(8 * n_sets * n_layers * (n_heads + n_keys) * (width + 2) ** 2)

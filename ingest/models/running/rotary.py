@@ -1,0 +1,161 @@
+"""How a layer rotates queries and keys, learnt by watching it and verified on its own vectors."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eigenhouse.ingest.math.moments import Moments, MomentStream
+from eigenhouse.ingest.math.rope import Pairing
+from eigenhouse.ingest.models.running.tap import Attention
+
+_CHECKED_POSITIONS = 48
+_ROUNDINGS = 4  # how many the model's own rotation may differ by
+_FORECAST_CHUNK = 2**14
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """How to read a layer's pair of rotary tables, and which dimensions they turn."""
+
+    cos_index: int
+    columns: slice  # most tables hold each frequency twice
+    pairing: Pairing
+
+    def read(self, tables: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the cosines and sines, each (tokens, pairs). Every sequence has the same positions."""
+        cos, sin = (
+            tables[index].reshape(-1, *tables[0].shape[-2:])[0]
+            for index in (self.cos_index, 1 - self.cos_index)
+        )
+        return _widened(cos[:, self.columns]), _widened(sin[:, self.columns])
+
+    def turn(self, vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Return `vectors` (..., tokens, d), rotated."""
+        first, second = vectors[..., self.pairing.first], vectors[..., self.pairing.second]
+        turned = (
+            _widened(vectors).clone()
+            if 2 * cos.shape[-1] < vectors.shape[-1]
+            else torch.empty_like(_widened(vectors))
+        )
+        torch.mul(first, cos, out=turned[..., self.pairing.first]).addcmul_(second, sin, value=-1)
+        torch.mul(second, cos, out=turned[..., self.pairing.second]).addcmul_(first, sin)
+        return turned
+
+    def undo(self, seen: Attention) -> tuple[Tensor, Tensor]:
+        """Return the queries and keys before rotation, to within the rounding of the rotated ones."""
+        cos, sin = self.read(seen.tables)
+        gain = cos**2 + sin**2  # YaRN and longrope also lengthen the vectors
+        return self.turn(seen.q, cos / gain, -sin / gain), self.turn(seen.k, cos / gain, -sin / gain)
+
+
+def unrotated(seen: Attention) -> tuple[Tensor, Tensor] | None:
+    """Return the exact queries and keys before rotation, or None if the tables are not cosines and sines.
+
+    Only this module runs again. Turning rotation off for the whole pass would change later layers' input.
+    """
+    cos_index = _cos_index(seen)
+    if cos_index is None:
+        return None
+    return seen.with_tables(tuple(torch.full_like(seen.tables[i], i == cos_index) for i in range(2)))
+
+
+def find_rotation(seen: Attention, before: tuple[Tensor, Tensor]) -> Rotation | None:
+    """Return the rotation that takes the vectors `before` to the captured ones, if there is one."""
+    width, cos_index = seen.tables[0].shape[-1], _cos_index(seen) or 0
+    layouts = [(slice(0, width // 2), width // 2), (slice(0, width, 2), width // 2), (slice(0, width), width)]
+    candidates = (
+        Rotation(cos_index, columns, pair(n_pairs))
+        for columns, n_pairs in layouts[2 * (width % 2) :]
+        if 2 * n_pairs <= seen.k.shape[-1]
+        for pair in (Pairing.half, Pairing.interleaved)
+    )
+    at = torch.linspace(0, seen.k.shape[2] - 1, _CHECKED_POSITIONS).round().long().to(seen.k.device)
+    plain, captured = (torch.cat([q[:1, :, at], k[:1, :, at]], 1) for q, k in (before, (seen.q, seen.k)))
+    precision = max((torch.finfo(part.dtype) for part in (seen.k, *seen.tables)), key=lambda info: info.eps)
+    return next((r for r in candidates if _reproduces(r, seen, at, plain, captured, precision)), None)
+
+
+def _reproduces(
+    rotation: Rotation, seen: Attention, at: Tensor, plain: Tensor, captured: Tensor, precision: Any
+) -> bool:
+    cos, sin = (table[at] for table in rotation.read(seen.tables))
+    # Each coordinate is held to the rounding of its own two terms, so that large ones cannot hide small ones.
+    terms = [rotation.turn(plain.abs(), cos.abs(), side * sin.abs()) for side in (1, -1)]
+    allowed = _ROUNDINGS * max(precision.eps, torch.finfo(torch.float32).eps) * torch.maximum(*terms)
+    return not ((rotation.turn(plain, cos, sin) - captured).abs() > allowed + precision.tiny).any()
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _cos_index(seen: Attention) -> int | None:
+    tables = seen.tables
+    if not isinstance(tables, tuple | list) or len(tables) != 2:
+        return None
+    if not all(
+        isinstance(t, Tensor) and t.is_floating_point() and t.shape[-2:-1] == seen.k.shape[2:3]
+        for t in tables
+    ):
+        return None
+    # At position 0 every sine is 0 and no cosine is.
+    nonzero = [bool(table[..., 0, :].any()) for table in tables]
+    return nonzero.index(True) if sum(nonzero) == 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class TableMaker:
+    """A call of the model's own rotary module, which can be repeated for other positions."""
+
+    module: Any
+    call: inspect.BoundArguments
+    tables: tuple[Tensor, Tensor]
+
+    def forecast(self, rotation: Rotation, length: int) -> Moments:
+        """Return the moments of the tables that a context of `length` tokens would get."""
+        like = self.call.arguments["position_ids"]
+        module, stream = copy.deepcopy(self.module), None
+        for start in range(0, length, _FORECAST_CHUNK):
+            positions = np.arange(start, min(start + _FORECAST_CHUNK, length))
+            # Dynamic and long scaling choose their frequencies by the last position.
+            ids = torch.from_numpy(np.append(positions, length - 1)).to(like.device)
+            arguments = self.call.arguments | {"position_ids": ids.expand(*like.shape[:-2], 1, -1)}
+            call = inspect.BoundArguments(self.call.signature, arguments)
+            cos, sin = rotation.read(module.forward(*call.args, **call.kwargs))
+            stream = stream or MomentStream(2 * cos.shape[-1])
+            stream.add(torch.cat([cos, sin], dim=-1)[:-1].cpu().numpy(), positions)
+        assert stream is not None
+        return stream.moments()[0]
+
+
+@contextmanager
+def watching_rotary_modules(model: Any) -> Iterator[list[TableMaker]]:
+    """Yield a list that gains each call of a rotary module, with the module as it was before the block."""
+    makers: list[TableMaker] = []
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if "Rotary" in type(module).__name__:
+                hooks.enter_context(module.register_forward_hook(_recorder(module, makers), with_kwargs=True))
+        yield makers
+
+
+def _recorder(module: Any, makers: list[TableMaker]) -> Any:
+    # Dynamic scaling remembers the longest input so far, which must not reach a forecast for a shorter one.
+    hooks = (module._forward_hooks, module._forward_pre_hooks)
+    fresh = copy.deepcopy(module, {id(held): type(held)() for held in hooks})
+
+    def record(_: Any, given: Any, named: Any, tables: Any) -> None:
+        call = inspect.signature(module.forward).bind(*given, **named)
+        if "position_ids" in call.arguments and isinstance(tables, tuple):
+            makers.append(TableMaker(fresh, call, tables))
+
+    return record

@@ -1,0 +1,17 @@
+"""What a reader finds, before any of it is interpreted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from eigenhouse.ingest.models.weights.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A checkpoint's tensors, and the documents that describe them."""
+
+    origin: str  # for messages
+    tensors: list[Tensor]
+    config: Mapping[str, Any] = field(default_factory=dict)
+    adapter_config: Mapping[str, Any] | None = None

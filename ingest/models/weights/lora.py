@@ -1,0 +1,108 @@
+"""A LoRA adapter, as the scaled updates that it would add to its base model."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.models.weights.tensor import Tensor, product
+from eigenhouse.warehouse.errors import EigenhouseError
+
+# In memory, the adapter's name follows the factor's.
+_FACTOR = re.compile(
+    r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(?P<adapter>\.(?!weight$)\w+)?(\.weight)?"
+)
+_SAVED_WHOLE = re.compile(r"\.modules_to_save\.\w+")
+_PREFIX = "base_model.model."
+_NOT_A_PRODUCT = ("use_dora", "use_qalora", "use_bdlora", "arrow_config", "target_parameters")
+_MERGE = "Merge it into its base model with `merge_and_unload()`, and ingest that."
+
+
+def is_adapter(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -> bool:
+    """Return whether the tensors are an adapter's, of any kind."""
+    peft_names = settings is not None and all(name.startswith("base_model.") for name in tensors)
+    return peft_names or any(".lora_" in name and _FACTOR.fullmatch(name) for name in tensors)
+
+
+def updates(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -> dict[str, Tensor]:
+    """Return each update as `[out, in]` under its weight's name, and the modules that were trained whole."""
+    if settings is None:
+        raise EigenhouseError(
+            "These are LoRA factors, and their scale is in adapter_config.json. Put that file beside them."
+        )
+    _require_plain_lora(tensors, settings)
+    # Names as in memory come with the frozen base model, which an adapter's own file leaves out.
+    with_base = any(factor and factor["adapter"] for factor in map(_FACTOR.fullmatch, tensors))
+    pairs: dict[tuple[str, bool], dict[str, Tensor]] = {}
+    found = {}
+    for name, tensor in tensors.items():
+        if factor := _FACTOR.fullmatch(name):
+            module = factor["module"].removeprefix(_PREFIX)
+            pair = pairs.setdefault((module, bool(factor["embedding"])), {})
+            if pair.setdefault(factor["side"], tensor) is not tensor:
+                raise EigenhouseError(f"{module} has several adapters. Save one, and ingest its folder.")
+        elif _SAVED_WHOLE.search(name) or not (with_base or ".base_layer." in name):
+            own = _SAVED_WHOLE.sub("", name.removeprefix(_PREFIX))
+            found[own] = replace(tensor, name=own)
+    for (module, is_embedding), pair in pairs.items():
+        found[f"{module}.weight"] = _update(module, pair, settings, is_embedding=is_embedding)
+    return found
+
+
+def _require_plain_lora(tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
+    stated = settings.get("peft_type", "LORA")
+    kind = getattr(stated, "value", stated)  # an enum, in memory
+    variants = [key for key in _NOT_A_PRODUCT if settings.get(key)]
+    variants += ["use_dora" for name in tensors if "lora_magnitude_vector" in name]
+    if kind != "LORA" or variants:
+        raise EigenhouseError(
+            f"This adapter ({variants[0] if variants else kind!s:.40}) is not a plain LoRA, "
+            f"so its update is not the product of its factors. {_MERGE}"
+        )
+
+
+def _update(
+    module: str, pair: Mapping[str, Tensor], settings: Mapping[str, Any], *, is_embedding: bool
+) -> Tensor:
+    shapes = {side: list(tensor.shape) for side, tensor in sorted(pair.items())}
+    if [len(shape) for shape in shapes.values()] != [2, 2] or not 0 < shapes["A"][0] == shapes["B"][1]:
+        raise EigenhouseError(f"The LoRA factors of {module} are {shapes}, not a pair of matrices. {_MERGE}")
+    down, up = pair["A"], pair["B"]
+    scale = _scale(module, down.shape[0], settings)
+
+    def factors() -> tuple[Doubles, Doubles]:
+        with np.errstate(all="ignore"):
+            left, right = scale * up.values().astype(np.float64), down.values().astype(np.float64)
+        return (right.T, left.T) if is_embedding else (left, right)
+
+    shape = (down.shape[1], up.shape[0]) if is_embedding else (up.shape[0], down.shape[1])
+    return product(f"{module}.weight", shape, factors)
+
+
+def _scale(module: str, rank: int, settings: Mapping[str, Any]) -> float:
+    stated_rank = _setting(module, settings, "r", "rank_pattern")
+    alpha = _setting(module, settings, "lora_alpha", "alpha_pattern")
+    if stated_rank not in (None, rank) or type(alpha) not in (int, float) or not abs(alpha) < 1e30:
+        raise EigenhouseError(
+            f"adapter_config.json gives {module} r = {stated_rank!r:.20} and lora_alpha = {alpha!r:.20}, "
+            f"and its factors have rank {rank}. Use the adapter_config.json that was saved with them."
+        )
+    return float(alpha) / (math.sqrt(rank) if settings.get("use_rslora") else rank)
+
+
+def _setting(module: str, settings: Mapping[str, Any], key: str, exceptions_key: str) -> Any:
+    """Return a module's setting: that of the first pattern to match the end of its name, as PEFT does."""
+    exceptions = settings.get(exceptions_key) or {}
+    try:
+        for pattern, value in exceptions.items():
+            if re.match(rf"(.*\.)?({pattern})$", module):
+                return value
+    except (re.error, OverflowError, RecursionError, AttributeError) as error:
+        raise EigenhouseError(
+            f"The {exceptions_key} in adapter_config.json is not a table of patterns. Restore that file."
+        ) from error
+    return settings.get(key)

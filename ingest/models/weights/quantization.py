@@ -1,0 +1,137 @@
+"""Stored forms: scaled FP8 is multiplied out, and integer codes are refused."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor
+from eigenhouse.warehouse.errors import EigenhouseError
+
+_FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt")
+_METHOD_NAMES = {"gptq": "GPTQ", "awq": "AWQ"}
+_PACKED = {
+    "GPTQ": re.compile(r"\.g_idx$"),
+    "GPTQ or AWQ": re.compile(r"\.(qweight|qzeros)$"),
+    "bitsandbytes": re.compile(r"\.(absmax|quant_map|SCB)$|\.quant_state\."),
+    "compressed-tensors": re.compile(r"\.weight_(packed|zero_point|g_idx|compressed)$"),
+}
+_ACTIVATION_SCALE = re.compile(
+    r"(input|output|activation|[._][qkv]|kv)_scale(_ub)?$|scale_input$|scaled_fp8$"
+)
+_USUAL_BLOCK = 128
+_REMEDY = "Ingest the unquantized checkpoint, or dequantize this one and save it in a float type."
+
+
+def dequantized(tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin: str) -> dict[str, Tensor]:
+    """Return the tensors that hold real values, without scales and index tables."""
+    settings = config.get("quantization_config")
+    settings = settings if isinstance(settings, Mapping) else {}
+    if method := _packing(tensors, settings):
+        raise EigenhouseError(
+            f"{origin} is quantized with {method}, and a spectrum of its codes would mean nothing. {_REMEDY}"
+        )
+    kept = {name: tensor for name, tensor in tensors.items() if _holds_values(tensor)}
+    for name, tensor in list(kept.items()):
+        scales = [scale for scale in _scale_names(name) if scale in tensors]
+        is_fp8 = tensor.dtype.startswith("float8_e") and tensor.dtype != "float8_e8m0fnu"
+        if len(tensor.shape) < 2 or not (is_fp8 or scales):
+            continue
+        if not is_fp8 or len(scales) != 1 or scales[0] not in kept:
+            raise EigenhouseError(
+                f"{name} is {tensor.dtype} with {' and '.join(scales) or 'no scale'} beside it. "
+                f"Only FP8 with one float scale can be read as weights. {_REMEDY}"
+            )
+        kept[name] = _scaled(tensor, kept.pop(scales[0]), settings)
+    if any(tensor.dtype.startswith("float8") for tensor in tensors.values()):
+        return {name: tensor for name, tensor in kept.items() if not _ACTIVATION_SCALE.search(name)}
+    return kept
+
+
+def _packing(tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> str | None:
+    stated = settings.get("quant_method")
+    method = getattr(stated, "value", stated)  # an enum, in memory
+    if method is not None and method not in _FP8_METHODS:
+        return _METHOD_NAMES.get(str(method), f"{method!s:.40}")
+    return next((method for method, marker in _PACKED.items() if any(map(marker.search, tensors))), None)
+
+
+def _holds_values(tensor: Tensor) -> bool:
+    if tensor.dtype in FLOAT_BYTES:
+        return True
+    # Indices and flags are buffers, whatever they are called. Narrower integers are codes.
+    named_weight = tensor.name.rpartition(".")[2].startswith(("weight", "W_"))
+    if len(tensor.shape) < 2 or (tensor.dtype in ("int64", "bool") and not named_weight):
+        return False
+    raise EigenhouseError(
+        f"{tensor.name} holds {tensor.dtype} values, and only real floats have a spectrum here. {_REMEDY}"
+    )
+
+
+def _scale_names(name: str) -> list[str]:
+    # Despite its name, `scale_inv` multiplies too.
+    module = [name.removesuffix("weight") + "scale_weight"] if name.endswith(".weight") else []
+    return [f"{name}_scale", f"{name}_scale_inv", *module]
+
+
+def _scaled(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> Tensor:
+    n_rows, n_columns = codes.shape[-2:]
+    grid = _grid(codes, scale)
+    height = _block_size(codes, scale, n_rows, grid[1], _stated_block(settings, 0))
+    width = _block_size(codes, scale, n_columns, grid[2], _stated_block(settings, 1))
+
+    def read(start: int, stop: int) -> Floats:
+        first, last = start // n_columns, -(-stop // n_columns)
+        expert, row = np.divmod(np.arange(first, last), n_rows)
+        scales = scale.values().reshape(grid)[expert % grid[0], row // height]
+        spread: Floats = np.repeat(scales, width, axis=1)[:, :n_columns].reshape(-1)
+        with np.errstate(all="ignore"):
+            return codes.read(start, stop) * spread[start - first * n_columns : stop - first * n_columns]
+
+    return replace(codes, dtype="float32", read=read)
+
+
+def _grid(codes: Tensor, scale: Tensor) -> tuple[int, ...]:
+    """Return the scale's shape as experts, blocks of rows and blocks of columns."""
+    experts = codes.shape[:-2]
+    if codes.size and scale.size == 1:
+        return 1, 1, 1
+    if codes.size and scale.size and len(experts) <= 1 and scale.shape[: len(experts)] == experts:
+        blocks = scale.shape[len(experts) :]
+        if len(blocks) == 2 or blocks in ((), codes.shape[-2:-1]):
+            return (*(experts or (1,)), *blocks, 1, 1)[:3]
+    raise _unclear(codes, scale)
+
+
+def _stated_block(settings: Mapping[str, Any], axis: int) -> object:
+    groups = settings.get("config_groups")
+    schemes = (
+        [g.get("weights") for g in groups.values() if isinstance(g, Mapping)]
+        if isinstance(groups, Mapping)
+        else []
+    )
+    sizes = [settings.get("weight_block_size")]
+    sizes += [scheme.get("block_structure") for scheme in schemes if isinstance(scheme, Mapping)]
+    return next((size[axis] for size in sizes if isinstance(size, list | tuple) and len(size) == 2), None)
+
+
+def _block_size(codes: Tensor, scale: Tensor, length: int, n_blocks: int, stated: object) -> int:
+    if n_blocks in (1, length):
+        return length // n_blocks
+    even = length // n_blocks if length % n_blocks == 0 else None
+    # The last block may be short, so the shapes alone can allow two sizes.
+    sizes = [stated] if stated is not None else [even, _USUAL_BLOCK]
+    fitting = {size for size in sizes if type(size) is int and size > 0 and -(-length // size) == n_blocks}
+    if len(fitting) != 1:
+        raise _unclear(codes, scale)
+    return fitting.pop()
+
+
+def _unclear(codes: Tensor, scale: Tensor) -> EigenhouseError:
+    return EigenhouseError(
+        f"Cannot tell how {scale.name} {list(scale.shape)} covers the FP8 tensor {list(codes.shape)}. "
+        "Put the model's config.json, with its weight_block_size, beside the weights."
+    )

@@ -1,0 +1,20 @@
+"""What an ingest did."""
+
+from dataclasses import dataclass, field
+
+from eigenhouse.warehouse.jobs import JobKey
+
+
+@dataclass
+class Outcome:
+    """The jobs that were stored, those that were already up to date, and what failed, with the reason."""
+
+    stored: list[JobKey] = field(default_factory=list)
+    skipped: list[JobKey] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def extend(self, other: "Outcome") -> None:
+        """Add another ingest's jobs to this one."""
+        self.stored += other.stored
+        self.skipped += other.skipped
+        self.failed |= other.failed

@@ -1,0 +1,1 @@
+"""The token sequences that a model is run on."""

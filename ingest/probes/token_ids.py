@@ -1,0 +1,73 @@
+"""Reading `--token-ids`, and telling its tokens from its padding."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eigenhouse.ingest.models.running.configs import explained
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import Finding
+
+Ids = NDArray[np.int64]
+_SURELY_PADDING = 8  # repeats of one id at an end of a row
+_SAVE = "Save a 2-D integer array of sequences x tokens with numpy.save."
+
+
+def open_ids(path: Path) -> NDArray[Any]:
+    """Map a `.npy` file of sequences x tokens without reading it. Nothing is ever unpickled."""
+    with explained(f"Cannot read {path} as a .npy array", _SAVE), np.errstate(over="ignore"):
+        ids: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    if ids.ndim != 2 or ids.dtype.kind not in "iu" or ids.size == 0:
+        raise EigenhouseError(f"{path} holds {ids.dtype} of shape {ids.shape}. {_SAVE}")
+    return ids
+
+
+def unpad(ids: Ids, config: Any) -> tuple[Ids, Ids, list[Finding]]:
+    """Return `ids` with each row's tokens moved to its start, the rows' lengths, and what to warn of."""
+    pad, eos, bos = (_listed(getattr(config, f"{name}_token_id", None)) for name in ("pad", "eos", "bos"))
+    width = ids.shape[1]
+    before, after = np.zeros((2, len(ids)), np.int64)
+    for token in dict.fromkeys([*pad, *eos, *bos]):
+        found = ids == token
+        leading, trailing = _run(found), _run(found[:, ::-1])
+        only_at_ends = token not in eos + bos and np.minimum(leading + trailing, width).sum() == found.sum()
+        if only_at_ends or _is_padding(trailing, found):
+            after = np.maximum(after, trailing)
+        if only_at_ends or _is_padding(leading, found):
+            # Where every row starts with the BOS id, the last of each run is the real one.
+            before = np.maximum(before, leading - (token in bos and leading.all()))
+    lengths = np.maximum(width - before - after, 0)
+    moved = np.take_along_axis(ids, np.minimum(before[:, None] + np.arange(width), width - 1), axis=1)
+    return moved, lengths, _findings(moved, lengths)
+
+
+def _listed(token: object) -> list[int]:
+    return [item for item in (token if isinstance(token, list | tuple) else [token]) if isinstance(item, int)]
+
+
+def _run(found: NDArray[np.bool_]) -> Ids:
+    """Return how many entries at the start of each row are true."""
+    return np.asarray(np.logical_and.accumulate(found, axis=1).sum(axis=1))
+
+
+def _is_padding(runs: Ids, found: NDArray[np.bool_]) -> bool:
+    # Configs name special ids that the data may use as ordinary tokens, so a name alone is not enough.
+    repeats = runs[runs > 1].sum()
+    return bool(runs.max() >= _SURELY_PADDING or 2 * repeats > found.sum() - len(found) * runs.all())
+
+
+def _findings(ids: Ids, lengths: Ids) -> list[Finding]:
+    if n_dropped := int(ids.size - lengths.sum()):
+        message = f"{n_dropped:,} of the {ids.size:,} token ids were taken for padding and left out."
+        return [Finding("padding", message)]
+    for rows in (ids, ids[:, ::-1]):
+        runs = _run(rows == rows[:, :1])
+        if runs.max() >= _SURELY_PADDING:
+            message = (
+                f"A sequence has id {rows[runs.argmax(), 0]} {runs.max()} times at one end, and these "
+                "count as tokens. If they are padding, set pad_token_id in the model's config."
+            )
+            return [Finding("padding", message)]
+    return []

@@ -1,0 +1,38 @@
+"""What every source of a checkpoint provides."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from eigenhouse.ingest.sources.live import LiveModel
+
+
+class Source(Protocol):
+    """One checkpoint, located but not yet read or downloaded."""
+
+    @property
+    def name(self) -> str:
+        """The default model name."""
+
+    @property
+    def origin(self) -> str:
+        """The absolute path or Hub id, as stored in `checkpoints.source`."""
+
+    @property
+    def revision(self) -> str | None:
+        """The Hub commit."""
+
+    @property
+    def runnable(self) -> bool:
+        """Whether it is a whole transformers model, rather than bare weights or an adapter."""
+
+    def stamp(self) -> str:
+        """Return a cheap token that changes whenever the content does, and perhaps more often."""
+
+    def digest(self) -> str:
+        """Return a token of the content (weights, config and tokenizer). It may read, but not download."""
+
+    def fetch(self, *, weights: bool, tokenizer: bool) -> Path | LiveModel:
+        """Return a local folder or weights file with the config and the parts asked for."""

@@ -1,0 +1,105 @@
+"""What a checkpoint's name says about its place in training."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES
+
+_GAP = r"[-_=. /]"
+# 1200, 1,200, 1.5k, 2M or 1e5, but not the start of a fraction, a hash or a shard's `00001-of-00002`.
+_COUNT = (
+    r"(?P<count>\d{1,3}(?:[,_]\d{3}){1,5}|\d{1,9}(?:\.\d{1,3})?(?:[km]|e\+?0?\d)|\d{1,18})"
+    r"(?![a-z\d]|[.,]\d|-of-\d)"
+)
+# From the most telling word to the least. After a vague one, more numbers mean a date or a version.
+_PATTERNS = [
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for pattern in (
+        rf"(?<![a-z])(?:global{_GAP}?)?steps?{_GAP}?{_COUNT}",
+        rf"(?<![a-z])(?:iterations?|iters?|updates?|ba){_GAP}?{_COUNT}",
+        rf"(?<![a-z\d.,]){_COUNT}{_GAP}steps(?![a-z])",
+        rf"(?<![a-z])(?:epochs?|ep){_GAP}?{_COUNT}",
+        rf"(?<![a-z])(?:checkpoint|ckpt|chkpt|snapshot){_GAP}?{_COUNT}(?!{_GAP}\d)",
+        rf"(?:^|(?<![a-z])(?:model|weights|state){_GAP}?)(?![\d.]+m){_COUNT}$",
+    )
+]
+_EPOCH_PATTERN = 3
+# Lightning's `epoch=3-val_loss=0.25` and Composer's `ep3` precede global steps.
+_EPOCH = r"epoch=\d+(?:-[a-z][a-z_\d]*=-?\d+(?:\.\d+)?)*+|ep\d+"
+# Words before the number that name no phase.
+_FILLER = re.compile(
+    rf"(?:(?:^|{_GAP}+)(?:checkpoint|ckpt|chkpt|model|weights|state|at|{_EPOCH}))*{_GAP}*$",
+    re.IGNORECASE,
+)
+_LONGEST_NAME = 500
+
+# The words of phases in their usual order. Any other phase is taken to come after pretraining.
+_USUAL_PHASES = (
+    "init|warm(up)?",
+    "pre(train(ing)?)?|train|base|main|stable|stage|phase",
+    "mid(train(ing)?)?",
+    "anneal(ing)?|decay|cool(down)?",
+    "lc|long(context)?|context|extension",
+    "sft|fine(tune|tuning)?|ft|instruct|it|post(train(ing)?)?",
+    "dpo|apo|rl(hf|vr)?|ppo|grpo",
+)
+_UNUSUAL_RANK = 1.5
+
+
+def parse_checkpoint_name(name: str) -> tuple[str | None, int | None]:
+    """Return the phase and step in a name such as `stage1-step-40000`; None for what it does not say."""
+    stem = without_weight_suffix(name)
+    for pattern in _PATTERNS if len(stem) <= _LONGEST_NAME else ():
+        if found := pattern.search(stem):
+            step = Decimal(found["count"].lower().replace(",", "").replace("k", "e3").replace("m", "e6"))
+            if step == int(step):
+                return _FILLER.sub("", stem[: found.start()], count=1).strip() or None, int(step)
+    return None, None
+
+
+def counts_epochs(name: str) -> bool:
+    """Return whether the number that `parse_checkpoint_name` reads is an epoch."""
+    stem = without_weight_suffix(name)
+    return next((pattern for pattern in _PATTERNS if pattern.search(stem)), None) is _PATTERNS[_EPOCH_PATTERN]
+
+
+def without_weight_suffix(name: str) -> str:
+    """Return `ckpt_12` for `ckpt_12.pt`. Other dots stay, as in `step-1.5k`."""
+    return next((name[: -len(suffix)] for suffix in WEIGHT_SUFFIXES if name.endswith(suffix)), name)
+
+
+def natural_order(name: str) -> str:
+    """Return a sort key under which `step9` comes before `step10`, as the SQL macro does."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(24), name)
+
+
+def guess_phase_order(first_steps: Mapping[str, int]) -> list[str]:
+    """Return phases in their likely order, given the first step of each.
+
+    Usual words decide first (`stage2` before `lc-4k`). Phases that differ only in numbers keep together, in
+    natural order, and first steps settle the rest.
+    """
+    starts: dict[str, int] = {}
+    for phase, step in first_steps.items():
+        starts[_series(phase)] = min(step, starts.get(_series(phase), step))
+    return sorted(
+        first_steps,
+        key=lambda phase: (_rank(phase), starts[_series(phase)], _series(phase), natural_order(phase)),
+    )
+
+
+def is_one_series(phases: list[str]) -> bool:
+    """Return whether the names themselves give the order, as `stage1` and `stage2` do."""
+    return len({re.sub("[0-9]+", "0", phase) for phase in phases}) <= 1
+
+
+def _series(phase: str) -> str:
+    # `stage1` and `stage2-ingredient3` are of one series.
+    return re.split("[0-9]", phase, maxsplit=1)[0]
+
+
+def _rank(phase: str) -> float:
+    words = re.findall("[a-z]+", _series(phase).lower())
+    ranks = (rank for word in words for rank, usual in enumerate(_USUAL_PHASES) if re.fullmatch(usual, word))
+    return next(ranks, _UNUSUAL_RANK)

@@ -1,0 +1,188 @@
+"""A checkpoint on the Hugging Face Hub, pinned to one commit."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.sources.files import (
+    WEIGHT_SUFFIXES,
+    describing_files,
+    is_runnable,
+    require_weight_files,
+    weight_files,
+)
+from eigenhouse.ingest.sources.hub_access import HubFault, HubUnreachable, Repo, ask_hub, call_hub
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.files import read_document, replacing
+
+
+@dataclass(frozen=True)
+class HubSource:
+    """A `Source` for one commit of a model repo."""
+
+    origin: str
+    revision: str
+    runnable: bool
+    ref: str  # the branch or tag that led to the commit
+    listed: tuple[str, ...] | None = None  # None to list the files only if they come to be needed
+    scratch: Path | None = None  # takes the downloads in place of the user's cache
+    cache_only: bool = False  # `listed` is what the cache holds, since the Hub could not be asked
+
+    @property
+    def name(self) -> str:
+        return self.origin.rpartition("/")[2]
+
+    def stamp(self) -> str:
+        return self.revision
+
+    def digest(self) -> str:
+        return self.revision
+
+    def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
+        names = describing_files(self._files, tokenizer=tokenizer)
+        if tokenizer and self.cache_only and names == describing_files(self._files, tokenizer=False):
+            raise EigenhouseError(
+                f"The cached copy of {self.origin} has no tokenizer. Run this once with the Hub in reach, or "
+                "give --token-ids or --only weights."
+            )
+        if names and not weights:
+            return self._download(names)
+        folder = self._download(names + self._weight_files())
+        if self.scratch is None:
+            self._remember_ref()
+        return folder
+
+    @functools.cached_property
+    def _files(self) -> tuple[str, ...]:
+        return resolve(self.origin, self.revision)[1] if self.listed is None else self.listed
+
+    def _weight_files(self) -> list[str]:
+        """Return the weights files, less any shards that an earlier upload left behind."""
+        names = _require_weights(self.origin, self.ref, self._files)
+        index = next((name for name in names if name.endswith(".index.json")), None)
+        if index is None:
+            return names
+        shards = _shards_in(self._download([index]) / index)
+        if missing := sorted(shards - set(names)):
+            raise EigenhouseError(
+                f"{self.origin}@{self.ref} lacks {len(missing)} of its {len(shards)} shards, first "
+                f"{missing[0]!r:.200}. Choose another revision, or fetch it again once it is whole."
+            )
+        return [index, *sorted(shards)]
+
+    def _download(self, names: list[str]) -> Path:
+        """Return a folder that holds these files."""
+        from huggingface_hub import hf_hub_download
+
+        cached = _cache_folder(self.origin) / "snapshots" / self.revision
+        missing = [name for name in names if not (cached / name).is_file()]
+        if not missing:
+            return cached
+        if self.scratch is None and any(name.endswith(WEIGHT_SUFFIXES) for name in missing):
+            log.info("Downloading %s", self.origin)
+        # The Hub's own bars would garble ours, which takes over sys.stderr while it shows.
+        bar = None if self.scratch is None and sys.stderr is sys.__stderr__ else _hidden_bar()
+        download = functools.partial(
+            hf_hub_download, self.origin, revision=self.revision, cache_dir=self.scratch, tqdm_class=bar
+        )
+        repo = Repo(self.origin, self.ref)
+        paths = [call_hub(repo, functools.partial(download, name)) for name in names]
+        return Path(str(paths[0])).parent
+
+    def _remember_ref(self) -> None:
+        # A download by commit leaves no note of the branch, which offline mode needs to find it again.
+        if _cached_commit(self.origin, self.ref) != self.revision:
+            with suppress(OSError), replacing(_cache_folder(self.origin) / "refs" / self.ref) as temporary:
+                temporary.write_text(self.revision)
+
+
+def could_be_hub_id(text: str) -> bool:
+    """Return whether `text`, which is no path here, has the form of a repo's id."""
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text, re.ASCII)) and not text.endswith(
+        WEIGHT_SUFFIXES
+    )
+
+
+def locate_on_hub(repo_id: str, revision: str | None) -> HubSource:
+    """Resolve a revision to its commit, downloading nothing. Without a network, a cached copy serves."""
+    try:
+        commit, files = resolve(repo_id, revision)
+    except (HubUnreachable, HubFault):
+        if (cached := locate_in_cache(repo_id, revision)) is None:
+            raise
+        log.info("The Hub is out of reach. Using the cached %s (%.8s).", repo_id, cached.revision)
+        return cached
+    _require_weights(repo_id, revision or "main", files)
+    return HubSource(repo_id, commit, is_runnable(files), revision or "main", files)
+
+
+def locate_in_cache(repo_id: str, revision: str | None) -> HubSource | None:
+    """Return the copy in the user's Hugging Face cache, if that holds the weights."""
+    ref = revision or "main"
+    commit = _cached_commit(repo_id, ref)
+    with suppress(OSError, ValueError):
+        snapshot = _cache_folder(repo_id) / "snapshots" / commit
+        files = tuple(sorted(path.name for path in snapshot.iterdir() if path.is_file()))
+        if weight_files(files):
+            return HubSource(repo_id, commit, is_runnable(files), ref, files, cache_only=True)
+    return None
+
+
+def resolve(repo_id: str, revision: str | None) -> tuple[str, tuple[str, ...]]:
+    """Return a revision's commit and the names of its top-level files."""
+    from huggingface_hub import HfApi
+
+    info = ask_hub(Repo(repo_id, revision), lambda: HfApi().model_info(repo_id, revision=revision or None))
+    names = (file.rfilename for file in info.siblings or ())
+    return str(info.sha), tuple(sorted(name for name in names if "/" not in name))
+
+
+def _cached_commit(repo_id: str, ref: str) -> str:
+    """Return the commit that the cache has noted for a branch or tag, or else `ref`, which may be one."""
+    with suppress(OSError, ValueError):
+        return (_cache_folder(repo_id) / "refs" / ref).read_text().strip()
+    return ref
+
+
+def _shards_in(index: Path) -> set[str]:
+    # A damaged index names none. The reader of weights then says what is wrong with it.
+    with suppress(EigenhouseError):
+        shard_of = read_document(index).get("weight_map")
+        if isinstance(shard_of, dict):
+            return {name for name in shard_of.values() if isinstance(name, str)}
+    return set()
+
+
+def _hidden_bar() -> Any:
+    from huggingface_hub.utils.tqdm import tqdm
+
+    return functools.partial(tqdm, disable=True)
+
+
+def _cache_folder(repo_id: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser() / "--".join(["models", *repo_id.split("/")])
+
+
+def _require_weights(repo_id: str, ref: str, files: tuple[str, ...]) -> list[str]:
+    download = f"`hf download {repo_id} --local-dir DIR`"
+    if not (found := weight_files(files)):
+        raise EigenhouseError(
+            f"{repo_id} has no safetensors or PyTorch weights at the top of {ref}. If they are on other "
+            "branches, name one with --revision, or use `eigenhouse ingest sweep`. If they are in a "
+            f"subfolder, run {download} and give its path."
+        )
+    try:
+        return require_weight_files(files, f"{repo_id}@{ref}")
+    except EigenhouseError as error:
+        if found[0].endswith(".gguf"):
+            raise
+        raise EigenhouseError(f"{error} Either way, run {download} first.") from error

@@ -1,0 +1,38 @@
+"""From what a user typed to a `Source`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.ingest.sources.base import Source
+from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES
+from eigenhouse.ingest.sources.hub import could_be_hub_id, locate_on_hub
+from eigenhouse.ingest.sources.live import LiveModel
+from eigenhouse.ingest.sources.local import LocalSource
+from eigenhouse.warehouse.errors import EigenhouseError
+
+
+def local_path(source: str | os.PathLike[str]) -> Path | None:
+    """Return the absolute path that `source` names, or None if it can only be a Hub id."""
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    if os.fspath(source) and path.exists():
+        return path
+    if isinstance(source, str) and could_be_hub_id(source) and path.suffix not in WEIGHT_SUFFIXES:
+        return None
+    raise EigenhouseError(
+        f"{os.fspath(source)!r} does not exist. Give a path that does, or a Hub id such as owner/name."
+    )
+
+
+def locate(
+    source: Any, revision: str | None = None, *, tokenizer: Any = None, n_heads: int | None = None
+) -> Source:
+    """Return the source for a path, a Hub id, or a model or state dict in memory."""
+    if not isinstance(source, str | os.PathLike):
+        return LiveModel(source, tokenizer, n_heads)
+    path = local_path(source)
+    if path is None:
+        return locate_on_hub(str(source), revision)
+    if revision is not None:
+        raise EigenhouseError(f"--revision is for Hub models, and {path} is a path. Use --checkpoint.")
+    return LocalSource(path)

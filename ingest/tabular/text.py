@@ -1,0 +1,53 @@
+"""From a path to text: limits, compression and encodings."""
+
+import gzip
+import io
+import os
+import zlib
+from pathlib import Path
+
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.text import decode
+
+MAX_FILE_BYTES = 512 * 2**20
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
+
+
+def existing_path(given: str | os.PathLike[str]) -> Path:
+    """Return the absolute path of a file or folder that exists."""
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not os.fspath(given) or not path.exists():
+        raise EigenhouseError(f"{os.fspath(given)!r} does not exist. Check the path.")
+    return path
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return a file's content, unzipped if it is gzip."""
+    if path.is_dir():
+        raise EigenhouseError(f"{path} is a folder. Give one file.")
+    too_large = EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise too_large
+    content = io.BytesIO()
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        try:
+            while chunk := stream.read(2**20):
+                content.write(chunk)
+                if content.tell() > MAX_FILE_BYTES:
+                    raise too_large
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise EigenhouseError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+    return content.getvalue()
+
+
+def as_utf8(content: bytes, path: Path) -> bytes:
+    """Return text in UTF-8, without a byte-order mark or NUL padding."""
+    for magic, what in _NOT_TEXT.items():
+        if content.startswith(magic):
+            raise EigenhouseError(f"{path} is {what}. Save the sheet as CSV UTF-8.")
+    text = decode(content, path, from_spreadsheet=True)
+    text = text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
+    if not text or text.isspace():
+        raise EigenhouseError(f"{path} is empty. Export it again.")
+    return text.encode()

@@ -1,0 +1,179 @@
+"""The look that every chart shares, and encodings that several use."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import altair as alt
+
+from eigenhouse.reports.charts.palette import FAINT, HEAD_TYPES, INK, KEYS, MUTED, QUERIES, RULE
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.parts import Spec
+
+# Altair's chart classes share no useful static type, and most of its options are untyped keywords.
+AnyChart = Any
+PAPER_WIDTH = 560
+LONGEST_LABEL = 280  # pixels
+FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
+_TEXT = {
+    "labelFontSize": 12,
+    "labelColor": MUTED,
+    "titleFontSize": 12,
+    "titleColor": INK,
+    "titleFontWeight": 400,
+}
+CONFIG: dict[str, Any] = {
+    "font": FONT,
+    "background": "white",
+    "view": {"stroke": None},
+    "axis": _TEXT | {"domainColor": FAINT, "tickColor": FAINT, "gridColor": RULE, "titlePadding": 8},
+    "axisX": {"grid": False, "labelAngle": 0},
+    "axisYQuantitative": {"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5},
+    "axisDiscrete": {"domain": False, "ticks": False, "labelPadding": 6, "labelLimit": LONGEST_LABEL},
+    "legend": _TEXT | {"orient": "top", "offset": 10, "columnPadding": 14, "gradientThickness": 8},
+    "header": {"labelFontSize": 12, "labelColor": INK, "labelAnchor": "start", "labelPadding": 4},
+    "title": {"anchor": "start", "fontSize": 13, "fontWeight": 600, "color": INK},
+    "text": {"fontSize": 12, "color": INK},
+    "line": {"strokeWidth": 2},
+    # A label for every mark would be thousands of announcements. The guide and the CSV serve better.
+    "mark": {"aria": False},
+}
+
+
+class Measure(NamedTuple):
+    """A column that is shown as colour."""
+
+    column: str
+    title: str
+    scheme: str = "blues"
+    domain: tuple[float, float] | None = (0, 1)
+    format: str = ".2f"
+
+    def colour(self) -> alt.Color:
+        limits = {"zero": True} if self.domain is None else {"domain": self.domain, "clamp": True}
+        scale: dict[str, Any] = {"scheme": self.scheme, **limits}
+        legend = alt.Legend(
+            gradientLength=160, titleOrient="left", titleLimit=260, titlePadding=10, tickCount=3
+        )
+        return alt.Color(field=self.column, type="quantitative", title=self.title, scale=scale, legend=legend)
+
+
+def signed(column: str, title: str) -> Measure:
+    """A correlation whose sign matters: red below zero, blue above."""
+    return Measure(column, title, "redblue", (-1, 1))
+
+
+MEAN_R_Q = Measure("mean_r_q", "Mean r_q")
+MEAN_R_K = signed("mean_r_k", "Mean r_k")
+HEAD_TYPES_GUIDE = (
+    "On PC0, position-dominated heads have |r| over 0.7 for both queries and keys; content-focused ones have "
+    "both under 0.3, which does not rule out position on another component, or as an oscillation."
+)
+
+
+def rows(name: str = "rows") -> AnyChart:
+    return alt.Chart(alt.NamedData(name))
+
+
+def values(records: list[dict[str, Any]]) -> AnyChart:
+    """Return a chart of a few fixed records, such as the places of guide lines."""
+    return alt.Chart(alt.InlineData(records))
+
+
+def cursor() -> AnyChart:
+    """Return one record, to mark what the controls have chosen. A figure for a paper has no such mark."""
+    return values([{}]).transform_filter("!on_paper")
+
+
+def caption(expression: str) -> alt.Title:
+    """Return a title that follows the controls, so that a saved chart says what it shows."""
+    return alt.Title(alt.ExprRef(expression), frame="group", fontSize=12, offset=6)
+
+
+def tooltips(**titles: str) -> list[alt.Tooltip]:
+    """Return a tooltip for each column. A title may end in `:FORMAT`, which marks a number."""
+    return [
+        alt.Tooltip(field=column, title=title, type="quantitative", format=form)
+        if form
+        else alt.Tooltip(field=column, title=title, type="nominal")
+        for column, (title, _, form) in ((column, text.partition(":")) for column, text in titles.items())
+    ]
+
+
+def legend(entry_width: int, indent: int = 70, **options: Any) -> alt.Legend:
+    """Return a legend that wraps. The plot's own width will not do: it is known only after the layout."""
+    return alt.Legend(columns={"expr": f"max(1, floor((full_width - {indent}) / {entry_width}))"}, **options)
+
+
+def model_labels(models: Iterable[Model]) -> str:
+    """Return the expression for a model's label, which says if it is a toy."""
+    toys = json.dumps([model.name for model in models if model.is_toy])
+    return f"datum.value + (indexof({toys}, datum.value) < 0 ? '' : ' (toy)')"
+
+
+def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -> alt.Color:
+    scale = alt.Scale(domain=list(colours), range=list(colours.values()))
+    return alt.Color(field=column, type="nominal", scale=scale, legend=key, title=None)
+
+
+def head_type_colour(indent: int = 70) -> alt.Color:
+    labels = " : ".join(f"datum.value == '{name}' ? '{label}'" for name, (label, _) in HEAD_TYPES.items())
+    colours = {name: colour for name, (_, colour) in HEAD_TYPES.items()}
+    return colour_by(
+        "head_type",
+        colours,
+        legend(125, indent, labelExpr=f"{labels} : ''", symbolType="square", symbolOpacity=1),
+    )
+
+
+def in_type_order(chart: AnyChart) -> AnyChart:
+    """Stack head types from most positional to least."""
+    return chart.transform_calculate(place=f"indexof({list(HEAD_TYPES)}, datum.head_type)").encode(
+        order="place:Q"
+    )
+
+
+def side_colour() -> alt.Color:
+    return colour_by("side", {"Queries": QUERIES, "Keys": KEYS}, alt.Legend(symbolOpacity=1))
+
+
+def by_side(chart: AnyChart, **columns: tuple[str, str]) -> AnyChart:
+    """Split each row in two, by `side`. Each named field comes from the queries' or the keys' column."""
+    chosen = {
+        field: f"datum.side == 'Queries' ? datum.{queries} : datum.{keys}"
+        for field, (queries, keys) in columns.items()
+    }
+    return (
+        chart.transform_calculate(side="['Queries', 'Keys']")
+        .transform_flatten(["side"])
+        .transform_calculate(**chosen)
+    )
+
+
+def zero_line(channel: str = "y") -> AnyChart:
+    return values([{}]).mark_rule(color=FAINT).encode(**{channel: alt.datum(0)})
+
+
+def finish(chart: AnyChart, *follows: str, **options: Any) -> Spec:
+    """Return a chart's specification, as `sized` does. Validation is left to the tests: it is slow."""
+    return sized(chart.to_dict(validate=False), *follows, **options)
+
+
+def sized(
+    spec: Spec, *follows: str, min_width: int = 260, max_width: int | None = None, **params: Any
+) -> Spec:
+    """Return a specification with `params`, and a parameter for each control that it `follows`.
+
+    The browser fits it to the page, within the given widths.
+    """
+    spec = dict(spec)
+    width = min(max(PAPER_WIDTH, min_width), max_width or PAPER_WIDTH + min_width)
+    given = dict.fromkeys(follows) | params | {"on_paper": False, "full_width": width}
+    declared = [{"name": name, "value": value} for name, value in given.items()]
+    spec["params"] = [*declared, *spec.get("params", [])]
+    spec |= {"config": CONFIG, "usermeta": {"minWidth": min_width, "maxWidth": max_width}}
+    if "facet" not in spec:
+        spec["autosize"] = {"type": "fit-x", "contains": "padding"}
+        for view in spec.get("vconcat", [spec]):
+            view["width"] = width
+    return spec

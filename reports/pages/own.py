@@ -1,0 +1,191 @@
+"""Users' own pages: a query in `NAME.sql`, laid out by the Jinja template `NAME.j2`."""
+
+import logging
+import re
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import duckdb
+import pyarrow as pa
+from jinja2 import DictLoader, StrictUndefined, TemplateSyntaxError
+from jinja2.sandbox import SandboxedEnvironment
+from markupsafe import Markup
+
+from eigenhouse.reports.charts.generic import MARKS, generic_chart
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.parts import Chart, Content, Page, Panel, Section, Table, always, file_stem
+from eigenhouse.reports.queries import SLOT, Query
+from eigenhouse.reports.reader import Reader, Row
+from eigenhouse.reports.templating import FILTERS, TEMPLATES
+from eigenhouse.warehouse.errors import EigenhouseError, suggest
+from eigenhouse.warehouse.names import quote_name
+
+_log = logging.getLogger("eigenhouse")
+_MOST_ROWS = 100_000
+_PLAIN = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
+_NUMBER = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT")
+_JUST_A_TABLE = "{{ table() }}"
+_PANEL = "{% import 'panels.html.j2' as show with context %}{{ show.panel(panel, rows) }}"
+
+
+def pages(whole: Reader, models: Sequence[Model], files: Mapping[str, str]) -> list[Page]:
+    """Render each page now, since its title is in every other page's navigation."""
+    if not files or not models:
+        return []
+    probes = {None, *(probe for model in models for probe in model.probes)}
+    narrowed = partial(whole.narrowed, [model.name for model in models], lambda key: key.probe in probes)
+    reader = narrowed()
+    queries = {name.removesuffix(".sql"): text for name, text in files.items() if name.endswith(".sql")}
+    templates = {name: text for name, text in files.items() if name.endswith(".j2")}
+    # A warehouse carries its templates to whoever is sent it, so they get no access to Python.
+    environment = SandboxedEnvironment(
+        loader=DictLoader(templates), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters.update(FILTERS)
+    found: list[Page] = []
+    used: set[str] = set()
+
+    def add(name: str, file: str | None) -> None:
+        helpers = _Helpers(reader, models, queries, name)
+        heading, body = helpers.render(environment, file)
+        used.update(helpers.results)
+        if helpers.results and not any(table.num_rows for table in helpers.results.values()):
+            _log.warning("The page %s is left out, because its SQL gives no rows.", name)
+        else:
+            content = Content(heading, "", [Section("", helpers.panels)], "own.html.j2", {"body": body})
+            found.append(
+                Page(
+                    heading,
+                    file_stem("page", file.removesuffix(".j2") if file else name),
+                    narrowed(),
+                    lambda _: content,
+                    is_own=True,
+                )
+            )
+
+    with closing(reader):
+        for file in templates:
+            if not file.startswith("_"):
+                add(file.removesuffix(".j2").removesuffix(".html"), file)
+        for name in queries:
+            if name not in used and not name.startswith("_"):
+                add(name, None)
+    return found
+
+
+class _Helpers:
+    """What one template can call. Each helper draws the page's own query, unless it names another."""
+
+    def __init__(
+        self, reader: Reader, models: Sequence[Model], queries: Mapping[str, str], name: str
+    ) -> None:
+        self._reader = reader
+        self._models = {model.name: model for model in models}
+        self._queries = queries
+        self._name = name
+        self.results: dict[str, pa.Table] = {}
+        self.panels: list[Panel] = []
+
+    def render(self, environment: SandboxedEnvironment, file: str | None) -> tuple[str, Markup]:
+        """Return the page's title and body."""
+        title = self._name.replace("_", " ").replace("-", " ").strip().capitalize() or self._name
+        names = {
+            "query": self.query,
+            "table": self.table,
+            **{mark: partial(self.chart, mark) for mark in MARKS},
+        }
+        rows = self.query(self._name) if self._name in self._queries else []
+        with _blamed_on(environment, file or f"{self._name}.sql"):
+            template = (
+                environment.from_string(_JUST_A_TABLE) if file is None else environment.get_template(file)
+            )
+            if self._name in self._queries and not rows:
+                return title, Markup()
+            module = template.make_module({"rows": rows, **names})
+            return str(getattr(module, "title", title)), Markup(module)
+
+    def query(self, name: str) -> list[Row]:
+        rows: list[Row] = self._result(name).to_pylist()
+        return rows
+
+    def table(self, *, title: str = "", guide: str = "", query: str | None = None) -> Markup:
+        name = query or self._name
+        return self._show(Table(f"table-{len(self.panels) + 1}", title, guide, self._query(name)), name)
+
+    def chart(
+        self,
+        mark: str,
+        x: str,
+        y: str,
+        color: str | None = None,
+        *,
+        title: str = "",
+        guide: str = "",
+        query: str | None = None,
+    ) -> Markup:
+        name = query or self._name
+        spec = generic_chart(mark, self._result(name), x, y, color, self._models)
+        return self._show(
+            Chart(f"{mark}-{len(self.panels) + 1}", title, guide, always(spec), [self._query(name)]), name
+        )
+
+    def _show(self, panel: Panel, name: str) -> Markup:
+        if not (rows := self._result(name)).num_rows:
+            return Markup()
+        self.panels.append(panel)
+        return Markup(TEMPLATES.from_string(_PANEL).render(panel=panel, rows=rows, models=self._models))
+
+    def _query(self, name: str) -> Query:
+        result = self._result(name)
+        return Query(self._queries[name].strip(), self._queries[name], result=result)
+
+    def _result(self, name: str) -> pa.Table:
+        if name not in self._queries:
+            raise EigenhouseError(f"There is no file {name}.sql. {suggest(name, self._queries)}")
+        if name not in self.results:
+            self.results[name] = _run(self._reader, f"{name}.sql", self._queries[name])
+        return self.results[name]
+
+
+def _run(reader: Reader, file: str, sql: str) -> pa.Table:
+    try:
+        kinds = [statement.type for statement in duckdb.extract_statements(sql)]
+        if kinds != [duckdb.StatementType.SELECT] or SLOT in sql:
+            raise EigenhouseError(f"{file} is not one plain query. Keep a single `select` in it.")
+        table = _with_plain_types(reader.relation(sql).limit(_MOST_ROWS + 1)).to_arrow_table()
+    except duckdb.Error as error:
+        raise EigenhouseError(f"{file} does not run: {error}") from error
+    if table.num_rows > _MOST_ROWS:
+        raise EigenhouseError(f"{file} gives over {_MOST_ROWS:,} rows. Aggregate them, or add a `limit`.")
+    return table
+
+
+def _with_plain_types(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Cast what a chart has no form for: decimals to floating point, and dates and the like to text."""
+    relation = relation.project("*")  # which numbers any repeated names
+    casts = []
+    for name, kind in zip(map(quote_name, relation.columns), map(str, relation.types), strict=True):
+        plain = kind if _PLAIN.fullmatch(kind) else "double" if _NUMBER.fullmatch(kind) else "varchar"
+        casts.append(f"{name}::{plain} as {name}")
+    return relation.project(", ".join(casts))
+
+
+@contextmanager
+def _blamed_on(environment: SandboxedEnvironment, file: str) -> Iterator[None]:
+    """A template is a program, and can raise anything. Say where it did."""
+    try:
+        try:
+            yield
+        except Exception:
+            environment.handle_exception()  # which gives the traceback the template's own line numbers
+    except TemplateSyntaxError as error:
+        raise EigenhouseError(f"{error.name or file}, line {error.lineno}: {error.message}") from error
+    except Exception as error:
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == "<template>"
+        ]
+        raise EigenhouseError(f"{file}{f', line {lines[0]}' if lines else ''}: {error}") from error

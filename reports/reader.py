@@ -1,0 +1,78 @@
+"""Running SQL on one snapshot of a warehouse, or on a part of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from eigenhouse.warehouse.catalog import Catalog, mentioned
+from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.snapshot import Snapshot
+from eigenhouse.warehouse.store import Store
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyRelation
+
+Row = dict[str, Any]
+_MOST_BYTES_KEPT = 2**20
+
+
+class Reader:
+    """Every page of a report sees the same jobs, whatever is published while it is built.
+
+    DuckDB opens every file of a table to find one model's rows, so a page per model would cost the square of
+    the warehouse. A narrowed reader lists only the files that its page's SQL can match, and gives that SQL
+    the rows that it has on the whole warehouse.
+    """
+
+    def __init__(self, store: Store, snapshot: Snapshot) -> None:
+        self.store = store
+        self.snapshot = snapshot
+        self._results: dict[str, pa.Table] = {}
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        catalog = Catalog(self.store)
+        catalog.snapshot = self.snapshot
+        catalog.connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
+        return catalog
+
+    def narrowed(self, models: Collection[str], reads: Callable[[JobKey], bool] = lambda _: True) -> Reader:
+        """Keep `models` and the metadata. Other jobs than those it `reads` keep their facts, not rows."""
+        manifests = [
+            manifest if manifest.key.model is None or reads(manifest.key) else replace(manifest, files=())
+            for manifest in self.snapshot.manifests
+            if manifest.key.model is None or manifest.key.model in models
+        ]
+        labels = [labels for labels in self.snapshot.labels if labels.model in models]
+        damage = [d for d in self.snapshot.damage if d.job is None or d.job.model in (None, *models)]
+        return Reader(self.store, replace(self.snapshot, manifests=manifests, labels=labels, damage=damage))
+
+    def relation(self, sql: str) -> DuckDBPyRelation:
+        self.catalog.define(mentioned(sql, self.catalog.all_names()))
+        return self.catalog.connection.sql(sql)
+
+    def table(self, sql: str) -> pa.Table:
+        """Return the rows of `sql`. Small results are kept, since a page often asks before it draws."""
+        if sql in self._results:
+            return self._results[sql]
+        table = self.relation(sql).to_arrow_table()
+        if table.nbytes <= _MOST_BYTES_KEPT:
+            self._results[sql] = table
+        return table
+
+    def distinct(self, sql: str, column: str) -> list[Any]:
+        """Return the values that a column has, in order, without NULL."""
+        return sorted(self.table(sql)[column].drop_null().unique().to_pylist())
+
+    def rows(self, sql: str) -> list[Row]:
+        rows: list[Row] = self.table(sql).to_pylist()
+        return rows
+
+    def close(self) -> None:
+        self._results.clear()
+        if catalog := vars(self).pop("catalog", None):
+            catalog.connection.close()

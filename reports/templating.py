@@ -1,0 +1,60 @@
+"""The Jinja environment of the built-in pages, and how values read in them."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from eigenhouse.reports.parts import Chart
+
+MISSING = "–"
+
+
+def display(value: Any) -> str:
+    """Return a cell as text. A missing value is a dash, and a small one never rounds to zero."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return MISSING
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}".replace("-", "−")
+    if isinstance(value, float):
+        if value == 0 or 1e-4 <= abs(value) < 1e9:
+            return decimal(value, 4 if 0 < abs(value) < 1e-3 else 3)
+        return f"{value:.1e}".replace("-", "−")
+    return str(value)
+
+
+def decimal(value: float, places: int = 2) -> str:
+    """Return a number for a sentence."""
+    return f"{value:z,.{places}f}".replace("-", "−")
+
+
+def prose(text: str) -> Markup:
+    """Return text as HTML, with what is between backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def numeric_columns(table: pa.Table) -> set[str]:
+    return {f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_floating(f.type)}
+
+
+def count(number: int, noun: str) -> str:
+    """Return "1 head" or "2 heads"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+FILTERS = {"display": display}  # those that users' templates have too
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters.update(FILTERS, count_of=count, prose=prose, numeric_columns=numeric_columns)
+TEMPLATES.tests.update(chart=lambda panel: isinstance(panel, Chart))

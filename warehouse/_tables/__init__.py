@@ -1,8 +1,0 @@
-"""Every built-in table."""
-
-from eigenhouse.warehouse._tables.activations import ACTIVATION_TABLES
-from eigenhouse.warehouse._tables.catalog import CATALOG_TABLES
-from eigenhouse.warehouse._tables.weights import WEIGHT_SPECTRA
-
-RESULT_TABLES = {table.name: table for table in (*ACTIVATION_TABLES, WEIGHT_SPECTRA)}
-BUILT_IN_TABLES = {table.name: table for table in CATALOG_TABLES} | RESULT_TABLES

@@ -1,0 +1,145 @@
+"""`eigenhouse rm`, `check` and `vacuum`."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from eigenhouse.warehouse.errors import EigenhouseError, suggest
+from eigenhouse.warehouse.files import TEMPORARY_NAME, sync_folder
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
+from eigenhouse.warehouse.labels import editing_labels, labels_of
+from eigenhouse.warehouse.manifest import DATA_FILE_NAME
+from eigenhouse.warehouse.project_settings import read_project_settings
+from eigenhouse.warehouse.publishing import start_grace_period
+from eigenhouse.warehouse.snapshot import Damage, take_snapshot
+from eigenhouse.warehouse.store import Location, Store
+
+_FAILURE = "the recorded failure"  # stands where an analyzer's name would, for a checkpoint that has none
+
+
+class Checked(NamedTuple):
+    """How many jobs are whole, and what is not."""
+
+    n_whole: int
+    damage: list[Damage]
+
+
+class Vacuumed(NamedTuple):
+    """The files that were deleted, their size, and the unused files that are still too young."""
+
+    n_deleted: int
+    n_bytes: int
+    n_spared: int
+
+
+def remove(
+    model: str | None = None,
+    *,
+    warehouse: Location = None,
+    checkpoint: str | None = None,
+    probe: str | None = None,
+    analyzer: str | None = None,
+    table: str | None = None,
+    confirm: Callable[[list[JobKey]], bool] | None = None,
+) -> list[JobKey]:
+    """Remove a model's jobs, or those that match, or a metadata `table`. Return what was removed.
+
+    `confirm` sees the jobs first, and may decline. Their files stay until `vacuum`.
+    """
+    store = _existing(warehouse)
+    chosen = {"model": model, "checkpoint": checkpoint, "analyzer": analyzer, "probe": probe}
+    if (model is None) == (table is None) or (table is not None and any(chosen.values())):
+        raise EigenhouseError("Name a model to remove, or a metadata table with --table and nothing else.")
+    keys = _matching(store, chosen) if table is None else [_metadata_key(store, table)]
+    if confirm is not None and not confirm(keys):
+        return []
+    with store.writing():
+        for key in keys:
+            if manifest := store.manifest(key):
+                start_grace_period(store, manifest)
+                store.manifest_path(key).unlink()
+                sync_folder(store.manifest_path(key).parent)
+    if model is not None:
+        _forget_labels(store, model, keys)
+    return keys
+
+
+def check(*, warehouse: Location = None) -> Checked:
+    """Compare every file with its checksum."""
+    store = _existing(warehouse)
+    snapshot = take_snapshot(store, verify=True)
+    damage = list(snapshot.damage)
+    try:
+        read_project_settings(store)
+    except EigenhouseError as error:
+        damage.append(Damage(None, str(error), ""))
+    return Checked(len(snapshot.manifests), damage)
+
+
+def vacuum(*, warehouse: Location = None, grace_hours: float = 24) -> Vacuumed:
+    """Delete files that no job has used for `grace_hours`. A connection opened before then may need them."""
+    store = _existing(warehouse)
+    if not (math.isfinite(grace_hours) and grace_hours >= 0):
+        raise EigenhouseError(f"--grace-hours is {grace_hours}. Give a number, 0 or more.")
+    # Writers hold this lock from their first file to their manifest, so no file here awaits its manifest.
+    with store.writing():
+        manifests, unreadable = store.listing()
+        if unreadable:
+            raise EigenhouseError(
+                f"{min(unreadable.values())} Its files cannot be told from unused ones, so none was deleted. "
+                "Restore or delete it first."
+            )
+        used = {file.name for manifest in manifests for file in manifest.files}
+        unused = {path: path.stat() for path in _own_files(store) if path.name not in used}
+        cutoff = time.time() - 3600 * grace_hours if grace_hours else math.inf
+        old = [path for path, status in unused.items() if status.st_mtime <= cutoff]
+        for path in old:
+            path.unlink()
+    return Vacuumed(len(old), sum(unused[path].st_size for path in old), len(unused) - len(old))
+
+
+def _existing(warehouse: Location) -> Store:
+    store = Store(warehouse)
+    if not store.exists:
+        raise EigenhouseError(f"There is no warehouse at {store.path}. Pass its folder with --warehouse.")
+    return store
+
+
+def _own_files(store: Store) -> list[Path]:
+    data = [path for path in store.data_folder.glob("*") if DATA_FILE_NAME.fullmatch(path.name)]
+    leftovers = (path for folder in (".", "labels", "jobs/*") for path in store.path.glob(f"{folder}/.*.tmp"))
+    return data + [path for path in leftovers if TEMPORARY_NAME.fullmatch(path.name)]
+
+
+def _matching(store: Store, chosen: dict[str, str | None]) -> list[JobKey]:
+    model = str(chosen["model"])
+    keys = [manifest.key for manifest in store.jobs_of(model)]
+    keys += [JobKey(model, checkpoint, _FAILURE) for checkpoint in labels_of(store, model).failures]
+    keys = keys or [manifest.key for manifest in store.listing().manifests]
+    for field, name in chosen.items():
+        stored = {getattr(key, field) for key in keys} - {None, _FAILURE}
+        if name is not None and name not in stored:
+            raise EigenhouseError(f"No {field} {name!r} is stored there. {suggest(name, stored)}")
+        keys = [key for key in keys if name in (None, getattr(key, field))]
+    return sorted(keys, key=str)
+
+
+def _metadata_key(store: Store, table: str) -> JobKey:
+    keys = {m.key.analyzer.removeprefix(METADATA_PREFIX): m.key for m in store.jobs_of(None)}
+    if table.lower() not in keys:
+        raise EigenhouseError(f"There is no metadata table {table!r}. {suggest(table, keys)}")
+    return keys[table.lower()]
+
+
+def _forget_labels(store: Store, model: str, removed: list[JobKey]) -> None:
+    with editing_labels(store, model) as labels:
+        left = {manifest.key.checkpoint for manifest in store.jobs_of(model)}
+        for key in removed:
+            if key.checkpoint not in left:
+                labels.forget(str(key.checkpoint))
+            elif key.analyzer == _FAILURE:
+                labels.failures.pop(str(key.checkpoint), None)
+        if not left:
+            labels.phases, labels.family, labels.note = [], None, None

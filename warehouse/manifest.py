@@ -1,0 +1,134 @@
+"""The small JSON file whose arrival makes a job visible."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.files import read_document
+from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.schema import Column, Table
+from eigenhouse.warehouse.tables import RESULT_TABLES
+
+DATA_FILE_NAME = re.compile(r"[0-9a-f]{32}\.parquet")
+
+
+class DataFile(NamedTuple):
+    """One immutable Parquet file in the `data` folder."""
+
+    table: str
+    name: str
+    n_bytes: int
+    sha256: str
+
+    def damage(self, folder: str, *, verify: bool) -> str | None:
+        """Say what is wrong with the file. Only `verify` reads it, and so notices altered bytes."""
+        path = f"{folder}/{self.name}"
+        try:
+            size = os.stat(path).st_size
+        except FileNotFoundError:
+            return f"data/{self.name} is missing"
+        if size != self.n_bytes:
+            state = "truncated" if size < self.n_bytes else "altered"
+            return f"data/{self.name} is {state}: {size} bytes, not {self.n_bytes}"
+        if verify:
+            with open(path, "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                    return f"data/{self.name} is altered: its checksum differs"
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """A published job: `Job`, with files in place of rows."""
+
+    key: JobKey
+    fingerprint: str
+    source: str
+    revision: str | None
+    published_at: str
+    files: tuple[DataFile, ...]
+    highest_layer: int | None  # stands in for an unknown depth, without a scan of the rows
+    checkpoint_facts: dict[str, Any]
+    probe_facts: dict[str, Any] | None
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    findings: list[list[str]]
+    custom_tables: tuple[Table, ...]
+    memo: dict[str, Any]
+
+    def to_document(self) -> dict[str, Any]:
+        return vars(self) | {
+            "key": self.key._asdict(),
+            "files": [file._asdict() for file in self.files],
+            "custom_tables": [asdict(table) for table in self.custom_tables],
+        }
+
+    def damage(self, folder: str, *, verify: bool) -> str | None:
+        """Say what is wrong with the job's files in `folder`, if anything."""
+        found = [damage for file in self.files if (damage := file.damage(folder, verify=verify))]
+        return "; ".join(found) or None
+
+
+_TEXT, _MAYBE_TEXT = str, (str, type(None))
+_FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
+    "fingerprint": _TEXT,
+    "source": _TEXT,
+    "revision": _MAYBE_TEXT,
+    "published_at": _TEXT,
+    "highest_layer": (int, type(None)),
+    "checkpoint_facts": dict,
+    "probe_facts": (dict, type(None)),
+    "settings": dict,
+    "versions": dict,
+    "findings": list,
+    "memo": dict,
+}
+
+
+def read_manifest(path: str | Path) -> Manifest:
+    """Read and validate a manifest. A missing one raises FileNotFoundError."""
+    document = read_document(path)
+    try:
+        manifest = Manifest(
+            key=JobKey(**document["key"]),
+            files=tuple(DataFile(**file) for file in document["files"]),
+            custom_tables=tuple(_table(table) for table in document["custom_tables"]),
+            **{name: document[name] for name in _FIELD_TYPES},
+        )
+        if _is_valid(manifest):
+            return manifest
+    except (KeyError, TypeError, AttributeError, EigenhouseError):
+        pass
+    raise EigenhouseError(f"{path} is damaged: it is not a valid manifest.")
+
+
+def _table(document: dict[str, Any]) -> Table:
+    columns = tuple(Column(**column) for column in document["columns"])
+    return Table(document["name"], document["description"], tuple(document["key"]), columns)
+
+
+def _is_valid(manifest: Manifest) -> bool:
+    custom = {table.name for table in manifest.custom_tables}
+    texts = [manifest.key.analyzer, *(part for finding in manifest.findings for part in finding)]
+    for table in manifest.custom_tables:
+        texts += [table.name, table.description]
+        texts += [part for column in table.columns for part in (column.name, column.description)]
+    return (
+        all(isinstance(getattr(manifest, name), kind) for name, kind in _FIELD_TYPES.items())
+        and all(isinstance(part, _MAYBE_TEXT) for part in manifest.key)
+        and all(isinstance(text, str) for text in texts)
+        and all(isinstance(finding, list) and len(finding) == 2 for finding in manifest.findings)
+        and all(table.columns for table in manifest.custom_tables)
+        and all(
+            DATA_FILE_NAME.fullmatch(file.name)
+            and isinstance(file.n_bytes, int)
+            and (file.table in RESULT_TABLES or file.table in custom)
+            for file in manifest.files
+        )
+    )

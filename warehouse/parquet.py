@@ -1,0 +1,67 @@
+"""From an analyzer's rows to the bytes of a Parquet file that matches its declaration."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.schema import Table
+
+
+def conform(rows: pa.Table, table: Table, key: JobKey) -> pa.Table:
+    """Return `rows` in the declared schema, with the job's names added and NaN made NULL."""
+    schema = table.arrow_schema()
+    if unknown := sorted(set(rows.column_names) - set(schema.names)):
+        raise EigenhouseError(f"{key} wrote {unknown} to {table.name}, which has no such column. Declare it.")
+    names = {"model": key.model, "checkpoint": key.checkpoint, "probe": key.probe}
+    columns = []
+    for field in schema:
+        if names.get(field.name) is not None:
+            column = pa.repeat(names[field.name], len(rows))
+        elif field.name in rows.column_names:
+            column = rows[field.name]
+        else:
+            column = pa.nulls(len(rows), field.type)
+        try:
+            column = column.cast(field.type)
+        except pa.ArrowException as error:
+            raise EigenhouseError(
+                f"{key} wrote {column.type} to {table.name}.{field.name}, which is declared {field.type}."
+            ) from error
+        if pa.types.is_floating(field.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        columns.append(column)
+    conformed = pa.Table.from_arrays(columns, schema=schema)
+    _check_unique(conformed, table, key)
+    return conformed
+
+
+def encode(rows: pa.Table) -> memoryview:
+    """Return the Parquet bytes. Only columns that repeat get a dictionary: measurements rarely do."""
+    repeating = [f.name for f in rows.schema if pa.types.is_string(f.type) or pa.types.is_integer(f.type)]
+    sink = pa.BufferOutputStream()
+    pq.write_table(rows, sink, use_dictionary=repeating, compression="snappy", store_schema=False)
+    return memoryview(sink.getvalue())
+
+
+def highest_layer(tables: Iterable[pa.Table]) -> int | None:
+    """Return the highest value in the tables' `layer` columns."""
+    tops = (pc.max(rows["layer"]).as_py() for rows in tables)
+    return max((top for top in tops if top is not None), default=None)
+
+
+def _check_unique(rows: pa.Table, table: Table, key: JobKey) -> None:
+    # A repeated row would be counted twice in every mean.
+    varying = [name for name in table.key if key.model is None or name not in JobKey._fields]
+    if varying:
+        n_distinct = len(set(zip(*(rows[name].to_pylist() for name in varying), strict=True)))
+    else:
+        n_distinct = min(len(rows), 1)
+    if table.key and n_distinct < len(rows):
+        raise EigenhouseError(
+            f"{key} has {len(rows) - n_distinct} rows in {table.name} that repeat an earlier "
+            f"({', '.join(table.key)}). Nothing of it was stored. Remove the repeats."
+        )

@@ -1,0 +1,139 @@
+"""Making a job visible in one step."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from eigenhouse.sql import definitions
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.files import make_folder, sync_folder, write_document, write_synced
+from eigenhouse.warehouse.jobs import Job, JobKey
+from eigenhouse.warehouse.manifest import DataFile, Manifest
+from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.schema import Table
+from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.tables import BUILT_IN_TABLES, RESULT_TABLES
+
+
+def publish(store: Store, job: Job) -> None:
+    """Store `job`, replacing any with the same key. Readers see the old job or the new one, whole."""
+    from eigenhouse.warehouse.parquet import conform, encode, highest_layer
+
+    check_key(job.key)
+    declared = _declarations(job)
+    tables = {name: conform(rows, declared[name], job.key) for name, rows in job.rows.items()}
+    contents = {name: encode(rows) for name, rows in tables.items()}
+    top = highest_layer(rows for name, rows in tables.items() if name in RESULT_TABLES)
+    files = tuple(
+        DataFile(name, f"{uuid.uuid4().hex}.parquet", content.nbytes, hashlib.sha256(content).hexdigest())
+        for name, content in contents.items()
+    )
+    with store.writing():
+        refuse_overlap(store, job)
+        make_folder(store.data_folder)
+        try:
+            for file in files:
+                write_synced(store.data_folder / file.name, contents[file.table])
+        except OSError:
+            # A full disk gets its room back. No manifest names these files yet.
+            for file in files:
+                (store.data_folder / file.name).unlink(missing_ok=True)
+            raise
+        sync_folder(store.data_folder)
+        if predecessor := store.manifest(job.key):
+            start_grace_period(store, predecessor)
+        write_document(store.manifest_path(job.key), _manifest(job, files, top).to_document())
+
+
+def check_key(key: JobKey) -> None:
+    """Refuse a key with an unusable name. Call it before computing, too."""
+    for what, name in key._asdict().items():
+        if name is not None:
+            check_name(name, what)
+
+
+def check_table_name(name: str) -> None:
+    """Refuse a name for a user's table that a built-in table or view has. SQL ignores case."""
+    check_name(name, "table")
+    if name.lower() in {*BUILT_IN_TABLES, *definitions()}:
+        raise EigenhouseError(f"{name!r} is a built-in table or view. Choose another name for yours.")
+
+
+def refuse_other_source(
+    store: Store,
+    model: str,
+    checkpoint: str,
+    source: str,
+    *,
+    flag: str,
+    weights_hash: Callable[[], str | None],
+) -> None:
+    """Stop two sets of weights from meeting under a default name. `flag` is what would part them.
+
+    Weights that only moved are the same source. Their hash is asked for only when paths differ.
+    """
+    for manifest in store.jobs_of(model, checkpoint):
+        stored_hash = manifest.checkpoint_facts.get("weights_hash")
+        if manifest.source != source and (stored_hash is None or stored_hash != weights_hash()):
+            raise other_source_error(manifest, source, flag)
+
+
+def other_source_error(stored: Manifest, source: str, flag: str) -> EigenhouseError:
+    """Return the refusal to let `source` replace `stored` through a default name."""
+    return EigenhouseError(
+        f"{stored.key.model} at {stored.key.checkpoint} is already stored from {stored.source}, and this is "
+        f"{source}. To keep both, pass {flag} with another name. To replace it, pass both --model and "
+        "--checkpoint."
+    )
+
+
+def start_grace_period(store: Store, manifest: Manifest) -> None:
+    """Date a job's files from now, as they lose their manifest: an open reader may still want them."""
+    for file in manifest.files:
+        with suppress(FileNotFoundError, PermissionError):
+            os.utime(store.data_folder / file.name)
+
+
+def _declarations(job: Job) -> dict[str, Table]:
+    for table in job.custom_tables:
+        check_table_name(table.name)
+    declared = RESULT_TABLES | {table.name: table for table in job.custom_tables}
+    if undeclared := sorted(set(job.rows) - set(declared)):
+        raise EigenhouseError(f"{job.key} wrote to {undeclared}. List that table in the analyzer's `tables`.")
+    return declared
+
+
+def refuse_overlap(store: Store, job: Job) -> None:
+    """Refuse a second fit of one probe. Only weight analyzers can share a table, by differing in matrix."""
+    if job.key.probe is None:
+        return
+    for other in store.jobs_of(job.key.model, job.key.checkpoint):
+        shared = {file.table for file in other.files} & set(job.rows)
+        if shared and other.key.probe == job.key.probe and other.key != job.key:
+            raise EigenhouseError(
+                f"{other.key} already holds rows of {min(shared)}, and storing these beside them would count "
+                "heads twice. Pass another --probe, or remove that one with `eigenhouse rm`."
+            )
+
+
+def _manifest(job: Job, files: tuple[DataFile, ...], highest_layer: int | None) -> Manifest:
+    return Manifest(
+        key=job.key,
+        fingerprint=job.fingerprint,
+        source=job.source,
+        revision=job.revision,
+        published_at=datetime.now(UTC).replace(tzinfo=None).isoformat(timespec="microseconds"),
+        files=files,
+        highest_layer=highest_layer,
+        checkpoint_facts=asdict(job.checkpoint_facts),
+        probe_facts=None if job.probe_facts is None else asdict(job.probe_facts),
+        settings=dict(job.settings),
+        versions=dict(job.versions),
+        findings=[list(finding) for finding in job.findings],
+        custom_tables=tuple(job.custom_tables),
+        memo=dict(job.memo),
+    )

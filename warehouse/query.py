@@ -1,0 +1,87 @@
+"""`eigenhouse sql`: run a query, defining only what it needs."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+import duckdb
+
+from eigenhouse.warehouse.catalog import Catalog, built_in_names, mentioned
+from eigenhouse.warehouse.connection import define_everything
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.output import choose_format, write_result
+from eigenhouse.warehouse.store import Location, Store
+
+_log = logging.getLogger("eigenhouse")
+# These list what exists, so they would not fail for want of a relation: they would leave it out.
+_INTROSPECTION = re.compile(
+    r"\b(show|pragma|export|database|information_schema|(duckdb|sqlite|pg)_\w+|describe\s*(;|$))",
+    re.IGNORECASE,
+)
+
+
+def run_sql(
+    sql: str,
+    *,
+    warehouse: Location = None,
+    format: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> None:
+    """Run `sql`, and write the last statement's rows to the file `out`, or to standard output.
+
+    `format` is `table`, `csv`, `json` or `parquet`; by default it follows the ending of `out`.
+    To get rows in Python, use `connect`.
+    """
+    store = Store(warehouse)
+    path = None if out is None else Path(out)
+    format = choose_format(format, path)
+    catalog = Catalog(store)
+    try:
+        try:
+            _run(catalog, sql, format, path)
+        except duckdb.Error as error:
+            # An altered file of the right size shows only when it is read. Find it, and go on without it.
+            unreadable = not isinstance(error, duckdb.ProgrammingError) or ".parquet" in str(error)
+            if not (unreadable and catalog.is_read):
+                raise
+            known, catalog = len(catalog.snapshot.damage), Catalog(store, verify=True)
+            if len(catalog.snapshot.damage) == known:
+                raise
+            _run(catalog, sql, format, path)
+    except duckdb.Error as error:
+        raise EigenhouseError(f"{error}\n`eigenhouse tables` lists the tables, views and columns.") from error
+    finally:
+        catalog.warn()
+        catalog.connection.close()
+    if catalog.is_read and not store.exists:
+        _log.warning("There is no warehouse at %s. Ingest something, or pass --warehouse.", store.path)
+
+
+def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
+    catalog.connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
+    statements = catalog.connection.extract_statements(sql)
+    if not statements:
+        raise EigenhouseError('The query is empty. Try `eigenhouse sql "from checkpoints"`.')
+    if _INTROSPECTION.search(sql):
+        define_everything(catalog)
+    catalog.define(mentioned(sql, built_in_names()))
+    for statement in statements:
+        result = _bind(catalog, statement.query)
+        if result is not None and statement is not statements[-1]:
+            result.fetchall()
+    if result is not None:
+        write_result(result, format, out)
+    elif out is not None:
+        raise EigenhouseError(f"The last statement gives no rows to write to {out}. End with a query.")
+
+
+def _bind(catalog: Catalog, statement: str) -> duckdb.DuckDBPyRelation | None:
+    # First the users' tables that it names; then everything, so that DuckDB can suggest a near name.
+    for named_only in (True, False):
+        try:
+            return catalog.connection.sql(statement)
+        except duckdb.CatalogException:
+            names = catalog.all_names()
+            catalog.define(mentioned(statement, names) if named_only else names)
+    return catalog.connection.sql(statement)

@@ -1,0 +1,63 @@
+"""What a reader sees: the whole jobs, their labels, and any damage, as of one moment."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
+from eigenhouse.warehouse.labels import Labels, read_labels
+from eigenhouse.warehouse.manifest import Manifest
+from eigenhouse.warehouse.store import Store
+
+
+class Damage(NamedTuple):
+    """Something stored that cannot be used. `job` is None for a file that does not say whose it is."""
+
+    job: JobKey | None
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.remedy}".strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    manifests: list[Manifest]
+    labels: list[Labels]
+    damage: list[Damage]
+
+
+def take_snapshot(store: Store, *, verify: bool = False) -> Snapshot:
+    """Read the warehouse without a lock. A damaged job is left out whole, so it blocks no other."""
+    listing = store.listing()
+    remedy = "Delete that file, then repeat your ingests: only what is missing will be computed."
+    damage = [Damage(None, problem, remedy) for problem in listing.unreadable.values()]
+    manifests = []
+    folder = str(store.data_folder)
+    for manifest in listing.manifests:
+        if problem := manifest.damage(folder, verify=verify):
+            damage.append(Damage(manifest.key, f"{manifest.key} is damaged: {problem}.", _redo(manifest)))
+        else:
+            manifests.append(manifest)
+    # Labels are written before their job, so reading them second finds those of every job above.
+    labels = []
+    for path in store.label_files():
+        try:
+            labels.append(read_labels(path))
+        except FileNotFoundError:
+            continue
+        except EigenhouseError as error:
+            damage.append(Damage(None, str(error), ""))
+    return Snapshot(manifests, labels, damage)
+
+
+def _redo(manifest: Manifest) -> str:
+    key = manifest.key
+    if key.analyzer.startswith(METADATA_PREFIX):
+        return f"To redo it, run `eigenhouse ingest metadata` on {manifest.source} again."
+    settings = f", settings {json.dumps(manifest.settings)}" if manifest.settings else ""
+    return f"To redo it, repeat the ingest of {manifest.source}{settings}: only this job will be computed."

@@ -1,0 +1,106 @@
+"""Tables of what queries and keys do on a probe."""
+
+from eigenhouse.warehouse.schema import Column, Table
+from eigenhouse.warehouse.tables.common import CHECKPOINT, MODEL, PROBE
+
+_PROBED = (MODEL, CHECKPOINT, PROBE)
+_PROBED_KEY = ("model", "checkpoint", "probe")
+_LAYER = Column("layer", "integer", "Layer, from 0.")
+_QUERY_HEAD = Column("head", "integer", "Query head, from 0.")
+_OWN_HEAD = Column("head", "integer", "Query head for kind `q`, key/value head for kind `k`; from 0.")
+_KIND = Column("kind", "varchar", "`q` for queries, `k` for keys.")
+_PC = Column("pc", "integer", "Principal component of the pooled queries and keys, from 0.")
+_EIGENGAP = Column(
+    "eigengap",
+    "double",
+    "Distance to the nearest eigenvalue over this one. Under 0.1 the component is barely identified.",
+)
+_JOINT_FIT = (
+    Column("kv_head", "integer", "Key/value head that this query head attends with."),
+    Column("explained_variance", "double", "Share of the pooled variance on this component."),
+    Column("r_q", "double", "Pearson's r between the queries' projection and token position."),
+    Column("r_k", "double", "Pearson's r between the keys' projection and token position."),
+)
+_USES_ROPE = Column("uses_rope", "boolean", "Whether this layer rotates queries and keys; NULL if unknown.")
+
+HEAD_PCA = Table(
+    "head_pca",
+    "PCA of each head's queries, and of its keys, correlated with token position.",
+    (*_PROBED_KEY, "layer", "head", "kind", "pca_dim"),
+    (
+        *_PROBED,
+        _LAYER,
+        _OWN_HEAD,
+        _KIND,
+        Column("pca_dim", "integer", "Principal component, from 0. Its largest loading is positive."),
+        Column("correlation", "double", "Pearson's r between the projection and token position."),
+        Column("p_value", "double", "Two-sided p-value of r. It takes tokens as independent, so flatters."),
+        Column("explained_variance_ratio", "double", "Share of the head's variance on this component."),
+        Column("n_samples", "bigint", "Number of vectors."),
+        Column("correlation_se", "double", "Jackknife standard error of r; NULL under 4 sequences."),
+        _EIGENGAP,
+    ),
+)
+
+QK_PCA = Table(
+    "qk_pca",
+    "Joint PCA of each query head with its keys, each correlated with token position.",
+    (*_PROBED_KEY, "layer", "head", "pc"),
+    (
+        *_PROBED,
+        _LAYER,
+        _QUERY_HEAD,
+        _PC,
+        *_JOINT_FIT,
+        Column("r_q_se", "double", "Jackknife standard error of `r_q`; NULL under 4 sequences."),
+        Column("r_k_se", "double", "Jackknife standard error of `r_k`; NULL under 4 sequences."),
+        _EIGENGAP,
+        Column("qk_separation", "double", "`(mean_q - mean_k)^2 / (var_q + var_k)` of the projections."),
+        _USES_ROPE,
+    ),
+)
+
+HEAD_POSITION = Table(
+    "head_position",
+    "How much of each head's variance follows position, in any direction.",
+    (*_PROBED_KEY, "layer", "head", "kind"),
+    (
+        *_PROBED,
+        _LAYER,
+        _OWN_HEAD,
+        _KIND,
+        Column("position_variance", "double", "Share of the total variance that is linear in position."),
+        _USES_ROPE,
+    ),
+)
+
+QK_ROPE_ONLY = Table(
+    "qk_rope_only",
+    "The joint PCA that rotation alone would give, if the vectors before it ignored position.",
+    (*_PROBED_KEY, "context_length", "layer", "head", "pc"),
+    (
+        *_PROBED,
+        Column("context_length", "integer", "The probe's own length for the control; others are forecasts."),
+        _LAYER,
+        _QUERY_HEAD,
+        _PC,
+        *_JOINT_FIT,
+    ),
+)
+
+QK_PROJECTIONS = Table(
+    "qk_projections",
+    "A small seeded sample of queries and keys on the first joint components, for scatter plots.",
+    (*_PROBED_KEY, "layer", "head", "kind", "point"),
+    (
+        *_PROBED,
+        _LAYER,
+        _QUERY_HEAD,
+        _KIND,
+        Column("point", "integer", "Index of the point within its sample."),
+        Column("position", "integer", "Token position."),
+        *(Column(f"pc{pc}", "float", f"Projection on component {pc} of `qk_pca`.") for pc in range(3)),
+    ),
+)
+
+ACTIVATION_TABLES = (HEAD_PCA, QK_PCA, HEAD_POSITION, QK_ROPE_ONLY, QK_PROJECTIONS)

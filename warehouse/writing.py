@@ -1,0 +1,19 @@
+"""All that a writer needs of a warehouse. Ingests reach the store through these names alone."""
+
+from eigenhouse.warehouse.labels import Labels, check_place, editing_labels, labels_of
+from eigenhouse.warehouse.manifest import Manifest
+from eigenhouse.warehouse.publishing import check_key, check_table_name, publish
+from eigenhouse.warehouse.store import Location, Store
+
+__all__ = [
+    "Labels",
+    "Location",
+    "Manifest",
+    "Store",
+    "check_key",
+    "check_place",
+    "check_table_name",
+    "editing_labels",
+    "labels_of",
+    "publish",
+]
