@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
-from eigenhouse.warehouse.files import TEMPORARY_NAME, sync_folder
+from eigenhouse.warehouse.files import TEMPORARY_NAME
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.labels import editing_labels, labels_of
 from eigenhouse.warehouse.manifest import DATA_FILE_NAME
 from eigenhouse.warehouse.project_settings import read_project_settings
-from eigenhouse.warehouse.publishing import start_grace_period
+from eigenhouse.warehouse.publishing import withdraw
 from eigenhouse.warehouse.snapshot import Damage, take_snapshot
 from eigenhouse.warehouse.store import Location, Store
 
@@ -56,11 +56,7 @@ def remove(
     if confirm is not None and not confirm(keys):
         return []
     with store.writing():
-        for key in keys:
-            if manifest := store.manifest(key):
-                start_grace_period(store, manifest)
-                store.manifest_path(key).unlink()
-                sync_folder(store.manifest_path(key).parent)
+        withdraw(store, keys)
     if model is not None:
         _forget_labels(store, model, keys)
     return keys

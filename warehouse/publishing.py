@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -19,8 +19,11 @@ from eigenhouse.warehouse.store import Store
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES, RESULT_TABLES
 
 
-def publish(store: Store, job: Job) -> None:
-    """Store `job`, replacing any with the same key. Readers see the old job or the new one, whole."""
+def publish(store: Store, job: Job, displaced: Callable[[], Iterable[JobKey]] = tuple) -> None:
+    """Store `job`, replacing any with the same key. Readers see the old job or the new one, whole.
+
+    `displaced` is called under the writers' lock. It names other jobs that must go first, or raises.
+    """
     from eigenhouse.warehouse.parquet import conform, encode, highest_layer
 
     check_key(job.key)
@@ -33,7 +36,8 @@ def publish(store: Store, job: Job) -> None:
         for name, content in contents.items()
     )
     with store.writing():
-        refuse_overlap(store, job)
+        others = list(displaced())
+        refuse_overlap(store, job, ignoring=others)
         make_folder(store.data_folder)
         try:
             for file in files:
@@ -44,6 +48,7 @@ def publish(store: Store, job: Job) -> None:
                 (store.data_folder / file.name).unlink(missing_ok=True)
             raise
         sync_folder(store.data_folder)
+        withdraw(store, others)
         if predecessor := store.manifest(job.key):
             start_grace_period(store, predecessor)
         write_document(store.manifest_path(job.key), _manifest(job, files, top).to_document())
@@ -63,32 +68,13 @@ def check_table_name(name: str) -> None:
         raise EigenhouseError(f"{name!r} is a built-in table or view. Choose another name for yours.")
 
 
-def refuse_other_source(
-    store: Store,
-    model: str,
-    checkpoint: str,
-    source: str,
-    *,
-    flag: str,
-    weights_hash: Callable[[], str | None],
-) -> None:
-    """Stop two sets of weights from meeting under a default name. `flag` is what would part them.
-
-    Weights that only moved are the same source. Their hash is asked for only when paths differ.
-    """
-    for manifest in store.jobs_of(model, checkpoint):
-        stored_hash = manifest.checkpoint_facts.get("weights_hash")
-        if manifest.source != source and (stored_hash is None or stored_hash != weights_hash()):
-            raise other_source_error(manifest, source, flag)
-
-
-def other_source_error(stored: Manifest, source: str, flag: str) -> EigenhouseError:
-    """Return the refusal to let `source` replace `stored` through a default name."""
-    return EigenhouseError(
-        f"{stored.key.model} at {stored.key.checkpoint} is already stored from {stored.source}, and this is "
-        f"{source}. To keep both, pass {flag} with another name. To replace it, pass both --model and "
-        "--checkpoint."
-    )
+def withdraw(store: Store, keys: Iterable[JobKey]) -> None:
+    """Take jobs out of view. The caller holds the writers' lock, and their files stay until `vacuum`."""
+    for key in keys:
+        if manifest := store.manifest(key):
+            start_grace_period(store, manifest)
+            store.manifest_path(key).unlink()
+            sync_folder(store.manifest_path(key).parent)
 
 
 def start_grace_period(store: Store, manifest: Manifest) -> None:
@@ -107,13 +93,13 @@ def _declarations(job: Job) -> dict[str, Table]:
     return declared
 
 
-def refuse_overlap(store: Store, job: Job) -> None:
+def refuse_overlap(store: Store, job: Job, ignoring: Collection[JobKey] = ()) -> None:
     """Refuse a second fit of one probe. Only weight analyzers can share a table, by differing in matrix."""
     if job.key.probe is None:
         return
     for other in store.jobs_of(job.key.model, job.key.checkpoint):
         shared = {file.table for file in other.files} & set(job.rows)
-        if shared and other.key.probe == job.key.probe and other.key != job.key:
+        if shared and other.key.probe == job.key.probe and other.key not in (job.key, *ignoring):
             raise EigenhouseError(
                 f"{other.key} already holds rows of {min(shared)}, and storing these beside them would count "
                 "heads twice. Pass another --probe, or remove that one with `eigenhouse rm`."

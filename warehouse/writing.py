@@ -1,5 +1,6 @@
 """All that a writer needs of a warehouse. Ingests reach the store through these names alone."""
 
+from eigenhouse.warehouse.caused import warnings_about
 from eigenhouse.warehouse.labels import Labels, check_place, editing_labels, labels_of
 from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.publishing import check_key, check_table_name, publish
@@ -16,4 +17,5 @@ __all__ = [
     "editing_labels",
     "labels_of",
     "publish",
+    "warnings_about",
 ]

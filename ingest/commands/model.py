@@ -4,11 +4,11 @@ from typing import Any
 
 from eigenhouse.ingest.analyzers.subject import Subject
 from eigenhouse.ingest.engine.pipeline import Target, compute, plan, store_jobs, stored_origin
+from eigenhouse.ingest.engine.replacing import refuse_other_source
 from eigenhouse.ingest.options import Options, make_options
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.locate import locate
-from eigenhouse.warehouse.publishing import refuse_other_source
 from eigenhouse.warehouse.store import Location, Store
 
 

@@ -15,6 +15,7 @@ from eigenhouse.ingest.commands.sweep.found import some_names
 from eigenhouse.ingest.commands.sweep.planning import Sweep, plan_batch
 from eigenhouse.ingest.commands.sweep.revisions import Revisions
 from eigenhouse.ingest.engine.pipeline import Target, stored_origin
+from eigenhouse.ingest.engine.replacing import refuse_other_source
 from eigenhouse.ingest.engine.work import Batch, Work, plan_tasks
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.base import Source
@@ -22,7 +23,6 @@ from eigenhouse.ingest.sources.hub import locate_on_hub
 from eigenhouse.ingest.sources.locate import local_path, locate
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import JobKey
-from eigenhouse.warehouse.publishing import refuse_other_source
 from eigenhouse.warehouse.store import Store
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from eigenhouse.ingest.devices import usable_cores
+from eigenhouse.ingest.engine.replacing import other_source_error
 from eigenhouse.ingest.importers.captures.plan import Method, Plan, make_plan
 from eigenhouse.ingest.importers.captures.selection import Filters, parse_kinds
 from eigenhouse.ingest.importers.captures.sources import locate_captures
@@ -14,7 +15,7 @@ from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import CheckpointFacts, JobKey, fingerprint
 from eigenhouse.warehouse.labels import check_place, editing_labels
-from eigenhouse.warehouse.publishing import check_key, other_source_error, publish
+from eigenhouse.warehouse.publishing import check_key, publish
 from eigenhouse.warehouse.store import Location, Store
 
 DEFAULT_PROBE = "captured"

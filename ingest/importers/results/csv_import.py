@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from eigenhouse.ingest.engine.replacing import other_source_error
 from eigenhouse.ingest.importers.results.csv_rows import NAME_COLUMNS, ResultRows, read_results
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.progress import log, progress
@@ -20,7 +21,7 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.csv_files import cell_to_name
 from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts, fingerprint
 from eigenhouse.warehouse.labels import editing_labels
-from eigenhouse.warehouse.publishing import check_key, other_source_error, publish, refuse_overlap
+from eigenhouse.warehouse.publishing import check_key, publish, refuse_overlap
 from eigenhouse.warehouse.store import Store
 
 DEFAULT_PROBE = "imported"
