@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -29,7 +30,17 @@ _REMEDY = "Ingest the unquantized checkpoint, or dequantize this one and save it
 def dequantized(tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin: str) -> dict[str, Tensor]:
     """Return the tensors that hold real values, without scales and index tables."""
     settings = config.get("quantization_config")
-    settings = settings if isinstance(settings, Mapping) else {}
+    if not isinstance(settings, Mapping) or not settings.get("quant_method"):
+        return _dequantized(tensors, settings if isinstance(settings, Mapping) else {}, origin)
+    try:
+        return _dequantized(tensors, settings, origin)
+    except EigenhouseError as error:
+        raise Unsupported(f"{error} If transformers can run it, --only activations measures it.") from error
+
+
+def _dequantized(
+    tensors: Mapping[str, Tensor], settings: Mapping[str, Any], origin: str
+) -> dict[str, Tensor]:
     if method := _packing(tensors, settings):
         raise EigenhouseError(
             f"{origin} is quantized with {method}, and a spectrum of its codes would mean nothing. {_REMEDY}"
