@@ -53,12 +53,8 @@ def tables_page() -> Iterator[str]:
         for relation in (relation for relation in relations if relation.kind == kind):
             grain = f" One row per `{', '.join(relation.grain)}`." if relation.grain else ""
             yield f"### {relation.name}\n\n{relation.description}{grain}\n"
-            if kind == "table":
-                rows = [(f"`{name}`", type_, meaning) for name, type_, meaning in relation.columns]
-                yield _table(("Column", "Type", "Meaning"), rows)
-            else:
-                others = (f"`{name}`" for name, *_ in relation.columns if name not in relation.grain)
-                yield f"{'Other columns' if grain else 'Columns'}: {', '.join(others)}.\n"
+            rows = [(f"`{name}`", type_, meaning) for name, type_, meaning in relation.columns]
+            yield _table(("Column", "Type", "Meaning"), rows)
     yield "## Macros\n"
     macros = (relation for relation in relations if relation.kind == "macro")
     yield _table(("Macro", "Gives"), [(f"`{macro_signature(m.name)}`", m.description) for m in macros])

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from eigenhouse.reports.charts.palette import model_colour
 from eigenhouse.reports.reader import Reader
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
+from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.tables.weights import MATRICES
 
 _RESULTS = """
-select model, checkpoint, phase, step, note, probe, tables
+select model, checkpoint, phase, step, note, probe, analyzer, tables
 from checkpoints inner join jobs using (model, checkpoint)
 order by coalesce(starts_with(note, 'Toy'), false), family nulls last,
     max(n_parameters) over (partition by model) nulls last, natural_order(lower(model)),
@@ -68,10 +69,16 @@ def read_models(reader: Reader, names: Collection[str], probes: Collection[str])
     # Colours go by place in the whole warehouse, so narrowing a report changes none.
     for row in rows:
         models.setdefault(row["model"], Model(row["model"], model_colour(len(models)), row["note"]))
+    # A user's table may have the name of a built-in one, whose charts it cannot fill.
+    own = {
+        job.key.analyzer: {table.name for table in job.custom_tables} & set(RESULT_TABLES)
+        for job in reader.snapshot.manifests
+        if job.custom_tables
+    }
     for row in chosen:
         if not probes or row["probe"] is None or row["probe"] in probes:
             checkpoint = Checkpoint(row["checkpoint"], row["phase"], row["step"])
-            for table in row["tables"]:
+            for table in (name for name in row["tables"] if name not in own.get(row["analyzer"], ())):
                 known = models[row["model"]].results[table, row["probe"]]
                 if checkpoint not in known[-1:]:
                     known.append(checkpoint)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from eigenhouse.warehouse.catalog import Catalog, mentioned
+from eigenhouse.warehouse.built_in import mentioned, qualified
+from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.snapshot import Snapshot
 from eigenhouse.warehouse.store import Store
@@ -52,6 +53,10 @@ class Reader:
         return Reader(self.store, replace(self.snapshot, manifests=manifests, labels=labels, damage=damage))
 
     def relation(self, sql: str) -> DuckDBPyRelation:
+        """Run our own SQL, in which a plain name is the built-in. A user's table is named in quotes."""
+        return self.users_relation(qualified(sql))
+
+    def users_relation(self, sql: str) -> DuckDBPyRelation:
         self.catalog.define(mentioned(sql, self.catalog.all_names()))
         return self.catalog.connection.sql(sql)
 

@@ -1,15 +1,19 @@
 """Views and macros, one to a file. Nothing here is public in Python: query them by name.
 
-A file defines the view or macro that it is named after. Its leading comment is the description, and ends
-with a line such as `-- Grain: model, checkpoint`. Files in `internal/` are steps that are not public,
-and define `internal.NAME`, but for the three that assemble `checkpoints`, `probes` and `jobs`.
+A file defines the view or macro that it is named after. Its leading comment is the description, then a line
+such as `-- Grain: model, checkpoint`, then `-- Columns:` and lines such as `--   n_heads: Number of heads.`
+Files in `internal/` are steps that are not public, and define `internal.NAME`, but for the three that
+assemble `checkpoints`, `probes` and `jobs`.
 """
 
 import functools
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 __all__: list[str] = []
+
+_COLUMN_NAMES = re.compile(r"^(\w+(?:, \w+)*): ", re.MULTILINE)
 
 
 class Definition(NamedTuple):
@@ -20,18 +24,31 @@ class Definition(NamedTuple):
     text: str
 
     @property
-    def _comments(self) -> list[str]:
-        header = self.text[: self.text.index("\ncreate ")]
-        return [line.removeprefix("--").strip() for line in header.splitlines()]
+    def _header(self) -> tuple[list[str], str]:
+        comment = re.sub(r"(?m)^-- *", "", self.text[: self.text.index("\ncreate ")])
+        about, _, columns = comment.partition("\nColumns:\n")
+        return about.splitlines(), columns
 
     @property
     def description(self) -> str:
-        return " ".join(line for line in self._comments if not line.startswith("Grain:"))
+        return " ".join(line for line in self._header[0] if not line.startswith("Grain:"))
 
     @property
     def grain(self) -> tuple[str, ...]:
-        lines = [line.removeprefix("Grain:") for line in self._comments if line.startswith("Grain:")]
+        lines = [line.removeprefix("Grain:") for line in self._header[0] if line.startswith("Grain:")]
         return tuple(column.strip() for line in lines for column in line.split(","))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The descriptions that the file itself gives to columns."""
+        parts = _COLUMN_NAMES.split(self._header[1])
+        pairs = zip(parts[1::2], parts[2::2], strict=True)
+        return {name: " ".join(meaning.split()) for names, meaning in pairs for name in names.split(", ")}
+
+    @property
+    def statement(self) -> str:
+        """The `create` statement, without the leading comment."""
+        return self.text[self.text.index("\ncreate ") + 1 :]
 
 
 @functools.cache
@@ -40,6 +57,7 @@ def definitions() -> dict[str, Definition]:
     found = {}
     for path in sorted(Path(__file__).parent.glob("*/*.sql")):
         text = path.read_text(encoding="utf-8")
-        name = f"internal.{path.stem}" if f"create view internal.{path.stem} " in text else path.stem
+        is_private = any(f"\ncreate {kind} internal." in text for kind in ("view", "macro"))
+        name = f"internal.{path.stem}" if is_private else path.stem
         found[name] = Definition(name, path.parent.name, text)
     return found

@@ -6,16 +6,17 @@ import functools
 import json
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import duckdb
 
 from eigenhouse.sql import definitions
+from eigenhouse.warehouse.built_in import RESERVED, SCHEMA, SEARCH_PATH, mentioned, qualified
 from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import quote_name, quote_text
 from eigenhouse.warehouse.project_settings import read_project_settings
+from eigenhouse.warehouse.scans import built_in_rows, file_scans, own_rows
 from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.snapshot import Snapshot, take_snapshot
 from eigenhouse.warehouse.store import Store
@@ -29,13 +30,6 @@ def built_in_names() -> list[str]:
     return [*CATALOG_INPUTS, *RESULT_TABLES, *definitions()]
 
 
-def mentioned(text: str, names: Iterable[str]) -> list[str]:
-    """Return the lower-case `names` that occur in SQL as words. A false match only costs time."""
-    lowered = text.lower()
-    words = set(re.findall(r"\w+", lowered))
-    return [name for name in names if name in words or (not name.isidentifier() and name in lowered)]
-
-
 class Catalog:
     """An in-memory database that defines relations on request, by their lower-case names.
 
@@ -44,13 +38,14 @@ class Catalog:
 
     def __init__(self, store: Store, *, verify: bool = False, views: Mapping[str, str] | None = None) -> None:
         self.connection = duckdb.connect()
-        self.connection.execute("create schema internal")
+        self.connection.execute(f"create schema internal; create schema {SCHEMA}; {SEARCH_PATH}")
         self.view_problems: list[str] = []
         self._store = store
         self._verify = verify
         self._view_files = views
         self._requested: set[str] = set()
-        # Both in an order in which they can be defined again.
+        self._built_in: set[str] = set()
+        # Both are in an order in which they can be defined again.
         self.loaded_definitions: list[str] = []
         self.loaded_views: list[UserView] = []
 
@@ -59,16 +54,20 @@ class Catalog:
         return take_snapshot(self._store, verify=self._verify)
 
     @functools.cached_property
-    def tables(self) -> dict[str, Table]:
-        """Built-in tables and users' own, each as its latest job declared it."""
+    def own_tables(self) -> dict[str, Table]:
+        """Users' tables, each as its latest job declared it."""
         jobs = sorted((m for m in self.snapshot.manifests if m.custom_tables), key=lambda m: m.published_at)
-        custom = {table.name.lower(): table for job in jobs for table in job.custom_tables}
-        return BUILT_IN_TABLES | custom
+        return {table.name.lower(): table for job in jobs for table in job.custom_tables}
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """Every table, by the plain name that reaches it."""
+        return BUILT_IN_TABLES | self.own_tables
 
     @functools.cached_property
     def user_views(self) -> dict[str, UserView]:
         views: dict[str, UserView] = {}
-        taken = {*built_in_names(), *self.tables}
+        taken = {*RESERVED, *self.own_tables}
         try:
             files = read_project_settings(self._store).views if self._view_files is None else self._view_files
             parsed = [view for name, text in files.items() for view in parse_views(name, text)]
@@ -88,9 +87,14 @@ class Catalog:
         return "snapshot" in vars(self)
 
     def all_names(self) -> list[str]:
-        return [*built_in_names(), *self.tables, *self.user_views]
+        return [*built_in_names(), *self.own_tables, *self.user_views]
+
+    def is_own(self, name: str) -> bool:
+        """Whether `name` is a user's table, view or macro, which comes before any built-in of that name."""
+        return name not in RESERVED and (name in self.own_tables or name in self.user_views)
 
     def define(self, names: Iterable[str]) -> None:
+        """Define whatever has these names: the built-in, the user's own, or both."""
         for name in names:
             if name not in self._requested:
                 self._requested.add(name)
@@ -105,19 +109,42 @@ class Catalog:
             _log.warning("A project's view is left out. %s", problem)
 
     def _define(self, name: str) -> None:
-        if name in CATALOG_INPUTS:
-            self._load_rows(name)
-        elif name in definitions():
-            text = definitions()[name].text
-            self.define(mentioned(re.sub(r"--.*|'[^']*'", "", text), built_in_names()))
-            self.connection.execute(text)
-            self.loaded_definitions.append(name)
-        elif name in self.tables:
-            self._define_files(self.tables[name])
-        else:
+        if name in built_in_names():
+            self._define_built_in(name)
+            if name in RESERVED or "." in name:
+                return
+        if table := self.own_tables.get(name):
+            rows = own_rows(table, self._scans(name, own=True))
+            self.connection.execute(f"create view main.{quote_name(table.name)} as {rows}")
+        elif name in self.user_views:
             self._define_user_view(self.user_views[name])
 
+    def _define_built_in(self, name: str) -> None:
+        if name in self._built_in:
+            return
+        self._built_in.add(name)
+        if name in CATALOG_INPUTS:
+            self._load_rows(name)
+            return
+        if name in RESULT_TABLES:
+            statement = f"create view {name} as {built_in_rows(RESULT_TABLES[name], self._scans(name))}"
+        elif name in BUILT_IN_TABLES:  # its declaration, not its SQL, orders the columns
+            columns = ", ".join(quote_name(column.name) for column in BUILT_IN_TABLES[name].columns)
+            query = definitions()[name].statement.partition(" as\n")[2].rstrip(";\n")
+            statement = f"create view {name} as select {columns} from ({query})"
+        else:
+            statement = definitions()[name].statement
+        for needed in mentioned(re.sub(r"--.*|'[^']*'", "", statement), built_in_names()):
+            self._define_built_in(needed)
+        self.connection.execute(qualified(statement))
+        self.loaded_definitions.append(name)
+
+    def _scans(self, name: str, *, own: bool = False) -> list[str]:
+        return file_scans(self._store.data_folder, self.snapshot.manifests, name, own=own)
+
     def _define_user_view(self, view: UserView) -> None:
+        # A built-in would answer to these names without complaint.
+        self.define(name for name in mentioned(view.statement, built_in_names()) if self.is_own(name))
         try:
             self.connection.execute(view.statement)
         except duckdb.CatalogException as missing:
@@ -141,21 +168,3 @@ class Catalog:
             f"create table {name} as select unnest(entry) from "
             f"(select unnest(from_json({document}, {quote_text(json.dumps([types]))})) as entry)"
         )
-
-    def _define_files(self, table: Table) -> None:
-        # A user's analyzer may have declared its table differently over time; columns match by name.
-        files: dict[tuple[Table, ...], list[str]] = defaultdict(list)
-        name = table.name.lower()
-        for manifest in self.snapshot.manifests:
-            files[manifest.custom_tables] += [f.name for f in manifest.files if f.table.lower() == name]
-        # Explicit, escaped paths and no Hive partitioning: `run[1]` is not `run1`, and `step=7` no column.
-        folder = re.sub(r"([*?\[])", r"[\1]", self._store.data_folder.as_posix())
-        scans = [
-            f"select * from read_parquet([{', '.join(quote_text(f'{folder}/{file}') for file in group)}], "
-            "hive_partitioning = false)"
-            for group in files.values()
-            if group
-        ]
-        nulls = ", ".join(f"null::{column.type} as {quote_name(column.name)}" for column in table.columns)
-        query = " union all by name ".join(scans) or f"select {nulls} where false"
-        self.connection.execute(f"create view {quote_name(table.name)} as {query}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from eigenhouse.warehouse.jobs import CheckpointFacts
 from eigenhouse.warehouse.snapshot import Snapshot
+from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.tables.catalog import CHECKPOINTS, JOBS, PROBES
 
 Rows = Iterator[dict[str, Any]]
@@ -48,11 +49,10 @@ def _checkpoint_facts(snapshot: Snapshot) -> Rows:
 def _probe_facts(snapshot: Snapshot) -> Rows:
     for manifest in snapshot.manifests:
         if manifest.key.probe is not None:
-            yield (
-                (manifest.probe_facts or {})
-                | manifest.key._asdict()
-                | {"published_at": manifest.published_at}
-            )
+            facts = (manifest.probe_facts or {}) | manifest.key._asdict()
+            if facts.get("dtype") is None and manifest.settings.get("dtype") != "auto":
+                facts["dtype"] = manifest.settings.get("dtype")  # where format 1 kept it
+            yield facts | {"published_at": manifest.published_at}
 
 
 def _model_labels(snapshot: Snapshot) -> Rows:
@@ -71,6 +71,10 @@ def _findings(snapshot: Snapshot) -> Rows:
     for manifest in snapshot.manifests:
         for kind, message in manifest.findings:
             yield manifest.key._asdict() | {"kind": kind, "message": message}
+        for file in manifest.files:
+            if file.table not in RESULT_TABLES and manifest.own_table(file) is None:
+                message = f"Its table {file.table} is from a later release. Upgrade Eigenhouse to read it."
+                yield manifest.key._asdict() | {"kind": "unknown_table", "message": message}
     for labels in snapshot.labels:
         for checkpoint, message in labels.failures.items():
             yield {"model": labels.model, "checkpoint": checkpoint, "kind": "failed", "message": message}
@@ -86,7 +90,9 @@ _CHECKPOINT_TYPES = {column.name: column.type for column in CHECKPOINTS.columns}
 _FACT_TYPES = {field.name: _CHECKPOINT_TYPES[field.name] for field in fields(CheckpointFacts)}
 
 CATALOG_INPUTS = {
-    "internal.stored_jobs": CatalogInput({column.name: column.type for column in JOBS.columns}, _jobs),
+    "internal.stored_jobs": CatalogInput(
+        {c.name: c.type for c in JOBS.columns if c.name != "job_key"}, _jobs
+    ),
     "internal.stored_checkpoint_facts": CatalogInput(
         _text("model", "checkpoint", "source", "revision", "published_at")
         | _FACT_TYPES

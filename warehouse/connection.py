@@ -1,14 +1,13 @@
 """Opening a warehouse for queries."""
 
-from collections.abc import Iterable
-
 from duckdb import DuckDBPyConnection
 
 from eigenhouse.sql import definitions
+from eigenhouse.warehouse.built_in import SCHEMA, column_meanings, home
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.names import quote_name, quote_text
-from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 
 
 def connect(path: Location = None, *, verify: bool = False) -> DuckDBPyConnection:
@@ -27,21 +26,39 @@ def connect(path: Location = None, *, verify: bool = False) -> DuckDBPyConnectio
 def define_everything(catalog: Catalog) -> None:
     """Define every relation, with its description."""
     catalog.define(catalog.all_names())
-    add_comments(catalog.connection, catalog.tables.values(), stored_as="view")
+    catalog.connection.execute(comments(catalog, tables_are="view"))
 
 
-def add_comments(connection: DuckDBPyConnection, tables: Iterable[Table], *, stored_as: str) -> None:
-    """Attach the descriptions, where DuckDB's own catalog functions show them."""
-    statements = [
-        f"comment on view {definition.name} is {quote_text(definition.description)}"
-        for definition in definitions().values()
-        if definition.kind == "views"
+def comments(catalog: Catalog, *, tables_are: str) -> str:
+    """Return the SQL that attaches the descriptions, where DuckDB's own catalog functions show them."""
+    statements = []
+    tables = {home(name): table for name, table in BUILT_IN_TABLES.items()}
+    tables |= {f"main.{quote_name(table.name)}": table for table in catalog.own_tables.values()}
+    for name, table in tables.items():
+        meanings = {column.name: column.description for column in table.columns}
+        statements += comments_on(tables_are, name, table.description, meanings)
+    for name, meanings in view_meanings(catalog).items():
+        statements += comments_on("view", home(name), definitions()[name].description, meanings)
+    return ";\n".join(statements)
+
+
+def view_meanings(catalog: Catalog) -> dict[str, dict[str, str]]:
+    """Return the description of each column of each built-in view that is defined."""
+    views = {home(name): name for name, found in definitions().items() if found.kind == "views"}
+    listed = catalog.connection.sql(f"""
+        select if(schema_name = '{SCHEMA}', '{SCHEMA}.', '') || table_name, list(column_name)
+        from duckdb_columns() where schema_name in ('main', '{SCHEMA}') and not internal group by all
+    """).fetchall()
+    return {
+        name: {column: column_meanings(name).get(column, "") for column in columns}
+        for view, columns in listed
+        if (name := views.get(view))
+    }
+
+
+def comments_on(kind: str, name: str, description: str, meanings: dict[str, str]) -> list[str]:
+    """Return the statements that describe one table or view."""
+    return [
+        f"comment on {kind} {name} is {quote_text(description)}",
+        *(f"comment on column {name}.{quote_name(c)} is {quote_text(text)}" for c, text in meanings.items()),
     ]
-    for table in tables:
-        name = quote_name(table.name)
-        statements.append(f"comment on {stored_as} {name} is {quote_text(table.description)}")
-        statements += [
-            f"comment on column {name}.{quote_name(column.name)} is {quote_text(column.description)}"
-            for column in table.columns
-        ]
-    connection.execute(";\n".join(statements))

@@ -3,10 +3,13 @@
 from typing import Any, NamedTuple
 
 from eigenhouse.sql import definitions
+from eigenhouse.warehouse.built_in import SCHEMA, column_meanings, home, public_names
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.names import quote_name, quote_text
+from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 
 
 class Relation(NamedTuple):
@@ -23,11 +26,12 @@ def describe(name: str | None = None, *, warehouse: Location = None) -> list[Rel
     """Return every table, view and macro, or the one called `name`."""
     catalog = Catalog(Store(warehouse))
     with catalog.connection:
-        public = [key for key, definition in definitions().items() if definition.kind != "internal"]
-        names = [*catalog.tables, *sorted(public, key=lambda key: definitions()[key].kind == "macros")]
         catalog.define(catalog.user_views)
-        names += [view.name.lower() for view in catalog.loaded_views]
-        if name is not None and name.lower() not in names:
+        # A built-in whose name a user has taken is listed by the name that still reaches it.
+        built_in = [home(key) if catalog.is_own(key) else key for key in public_names()]
+        tables, others = built_in[: len(BUILT_IN_TABLES)], built_in[len(BUILT_IN_TABLES) :]
+        names = [*tables, *catalog.own_tables, *others, *(view.name.lower() for view in catalog.loaded_views)]
+        if name is not None and name.lower() not in (*names, *map(home, public_names())):
             raise EigenhouseError(f"There is no table, view or macro {name!r}. {suggest(name, names)}")
         relations = [_relation(catalog, key) for key in (names if name is None else [name.lower()])]
     catalog.warn()
@@ -35,20 +39,33 @@ def describe(name: str | None = None, *, warehouse: Location = None) -> list[Rel
 
 
 def _relation(catalog: Catalog, name: str) -> Relation:
-    if table := catalog.tables.get(name):
-        columns = [(column.name, column.type, column.description) for column in table.columns]
-        return Relation(table.name, "table", table.description, table.key, columns)
-    if definition := definitions().get(name):
-        is_macro, description, grain = definition.kind == "macros", definition.description, definition.grain
-    else:
-        view = catalog.user_views[name]
-        name, is_macro, description, grain = view.name, view.is_macro, f"From {view.file_name}.", ()
-    if is_macro:
-        return Relation(name, "macro", description, (), [])
-    catalog.define([name.lower()])
-    rows = catalog.connection.sql(f"from {quote_name(name)}")
-    columns = [(column, str(kind).lower(), "") for column, kind in zip(rows.columns, rows.types, strict=True)]
-    return Relation(name, "view", description, grain, columns)
+    if table := catalog.own_tables.get(name):
+        return _table(table.name, table)
+    if view := catalog.user_views.get(name):
+        columns = [] if view.is_macro else _columns(catalog, quote_name(view.name), {})
+        return Relation(
+            view.name, "macro" if view.is_macro else "view", f"From {view.file_name}.", (), columns
+        )
+    plain = name.removeprefix(f"{SCHEMA}.")
+    if plain in BUILT_IN_TABLES:
+        return _table(name, BUILT_IN_TABLES[plain])
+    definition = definitions()[plain]
+    if definition.kind == "macros":
+        return Relation(name, "macro", definition.description, (), [])
+    catalog.define([plain])
+    columns = _columns(catalog, home(plain), column_meanings(plain))
+    return Relation(name, "view", definition.description, definition.grain, columns)
+
+
+def _table(name: str, table: Table) -> Relation:
+    columns = [(column.name, column.type, column.description) for column in table.columns]
+    return Relation(name, "table", table.description, table.key, columns)
+
+
+def _columns(catalog: Catalog, view: str, meanings: dict[str, str]) -> list[tuple[str, str, str]]:
+    rows = catalog.connection.sql(f"from {view}")
+    pairs = zip(rows.columns, rows.types, strict=True)
+    return [(column, str(kind).lower(), meanings.get(column, "")) for column, kind in pairs]
 
 
 def list_stored(model: str | None = None, *, warehouse: Location = None) -> list[dict[str, Any]]:

@@ -52,6 +52,7 @@ class CheckpointFacts:
     d_model: int | None = None
     n_parameters: int | None = None
     weights_hash: str | None = None
+    stored_dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class ProbeFacts:
     source: str | None = None
     backend: str | None = None
     device: str | None = None
+    dtype: str | None = None
 
 
 def fingerprint(*parts: Any) -> str:

@@ -93,6 +93,7 @@ def editing_labels(store: Store, model: str) -> Iterator[Labels]:
         before = asdict(labels)
         yield labels
         if vars(labels) != before:
+            store.raise_format()
             write_document(store.labels_path(model), vars(labels))
 
 

@@ -87,6 +87,7 @@ def vacuum(*, warehouse: Location = None, grace_hours: float = 24) -> Vacuumed:
                 f"{min(unreadable.values())} Its files cannot be told from unused ones, so none was deleted. "
                 "Restore or delete it first."
             )
+        store.raise_format()
         used = {file.name for manifest in manifests for file in manifest.files}
         unused = {path: path.stat() for path in _own_files(store) if path.name not in used}
         cutoff = time.time() - 3600 * grace_hours if grace_hours else math.inf

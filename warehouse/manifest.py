@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +14,12 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import read_document
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.schema import Column, Table
-from eigenhouse.warehouse.tables import RESULT_TABLES
 
 DATA_FILE_NAME = re.compile(r"[0-9a-f]{32}\.parquet")
+
+
+def new_file_name() -> str:
+    return f"{uuid.uuid4().hex}.parquet"
 
 
 class DataFile(NamedTuple):
@@ -25,6 +29,8 @@ class DataFile(NamedTuple):
     name: str
     n_bytes: int
     sha256: str
+    # Columns are only ever added last, so their number says which they are. None in a file of format 1.
+    n_columns: int | None = None
 
     def damage(self, folder: str, *, verify: bool) -> str | None:
         """Say what is wrong with the file. Only `verify` reads it, and so notices altered bytes."""
@@ -68,6 +74,13 @@ class Manifest:
             "files": [file._asdict() for file in self.files],
             "custom_tables": [asdict(table) for table in self.custom_tables],
         }
+
+    def own_table(self, file: DataFile) -> Table | None:
+        """Return the declaration of a file's table if it is the user's, even if a built-in has its name."""
+        for table in self.custom_tables:
+            if table.name == file.table:
+                return table
+        return None
 
     def damage(self, folder: str, *, verify: bool) -> str | None:
         """Say what is wrong with the job's files in `folder`, if anything."""
@@ -114,7 +127,6 @@ def _table(document: dict[str, Any]) -> Table:
 
 
 def _is_valid(manifest: Manifest) -> bool:
-    custom = {table.name for table in manifest.custom_tables}
     texts = [manifest.key.analyzer, *(part for finding in manifest.findings for part in finding)]
     for table in manifest.custom_tables:
         texts += [table.name, table.description]
@@ -128,7 +140,8 @@ def _is_valid(manifest: Manifest) -> bool:
         and all(
             DATA_FILE_NAME.fullmatch(file.name)
             and isinstance(file.n_bytes, int)
-            and (file.table in RESULT_TABLES or file.table in custom)
+            and isinstance(file.table, str)
+            and isinstance(file.n_columns, int | None)
             for file in manifest.files
         )
     )

@@ -49,7 +49,7 @@ def encode(rows: pa.Table) -> memoryview:
 
 def highest_layer(tables: Iterable[pa.Table]) -> int | None:
     """Return the highest value in the tables' `layer` columns."""
-    tops = (pc.max(rows["layer"]).as_py() for rows in tables)
+    tops = (pc.max(rows["layer"]).as_py() for rows in tables if "layer" in rows.column_names)
     return max((top for top in tops if top is not None), default=None)
 
 

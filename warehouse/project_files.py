@@ -28,6 +28,7 @@ def save_project_settings(
     except EigenhouseError:
         pass  # about to be replaced
     with store.writing():
+        store.raise_format()
         write_document(store.path / "project.json", vars(settings))
 
 

@@ -2,21 +2,20 @@
 
 import hashlib
 import os
-import uuid
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from eigenhouse.sql import definitions
+from eigenhouse.warehouse.built_in import RESERVED
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import make_folder, sync_folder, write_document, write_synced
 from eigenhouse.warehouse.jobs import Job, JobKey
-from eigenhouse.warehouse.manifest import DataFile, Manifest
+from eigenhouse.warehouse.manifest import DataFile, Manifest, new_file_name
 from eigenhouse.warehouse.names import check_name
 from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.store import Store
-from eigenhouse.warehouse.tables import BUILT_IN_TABLES, RESULT_TABLES
+from eigenhouse.warehouse.tables import RESULT_TABLES
 
 
 def publish(store: Store, job: Job, displaced: Callable[[], Iterable[JobKey]] = tuple) -> None:
@@ -30,14 +29,21 @@ def publish(store: Store, job: Job, displaced: Callable[[], Iterable[JobKey]] = 
     declared = _declarations(job)
     tables = {name: conform(rows, declared[name], job.key) for name, rows in job.rows.items()}
     contents = {name: encode(rows) for name, rows in tables.items()}
-    top = highest_layer(rows for name, rows in tables.items() if name in RESULT_TABLES)
+    top = highest_layer(rows for name, rows in tables.items() if declared[name] is RESULT_TABLES.get(name))
     files = tuple(
-        DataFile(name, f"{uuid.uuid4().hex}.parquet", content.nbytes, hashlib.sha256(content).hexdigest())
+        DataFile(
+            name,
+            new_file_name(),
+            content.nbytes,
+            hashlib.sha256(content).hexdigest(),
+            tables[name].num_columns,
+        )
         for name, content in contents.items()
     )
     with store.writing():
         others = list(displaced())
         refuse_overlap(store, job, ignoring=others)
+        store.raise_format()
         make_folder(store.data_folder)
         try:
             for file in files:
@@ -62,9 +68,9 @@ def check_key(key: JobKey) -> None:
 
 
 def check_table_name(name: str) -> None:
-    """Refuse a name for a user's table that a built-in table or view has. SQL ignores case."""
+    """Refuse a name for a user's table that is reserved for a built-in one. SQL ignores case."""
     check_name(name, "table")
-    if name.lower() in {*BUILT_IN_TABLES, *definitions()}:
+    if name.lower() in RESERVED:
         raise EigenhouseError(f"{name!r} is a built-in table or view. Choose another name for yours.")
 
 
@@ -72,6 +78,7 @@ def withdraw(store: Store, keys: Iterable[JobKey]) -> None:
     """Take jobs out of view. The caller holds the writers' lock, and their files stay until `vacuum`."""
     for key in keys:
         if manifest := store.manifest(key):
+            store.raise_format()
             start_grace_period(store, manifest)
             store.manifest_path(key).unlink()
             sync_folder(store.manifest_path(key).parent)
@@ -97,8 +104,10 @@ def refuse_overlap(store: Store, job: Job, ignoring: Collection[JobKey] = ()) ->
     """Refuse a second fit of one probe. Only weight analyzers can share a table, by differing in matrix."""
     if job.key.probe is None:
         return
+    own = {table.name for table in job.custom_tables}
     for other in store.jobs_of(job.key.model, job.key.checkpoint):
-        shared = {file.table for file in other.files} & set(job.rows)
+        alike = (file for file in other.files if (other.own_table(file) is not None) == (file.table in own))
+        shared = {file.table for file in alike} & set(job.rows)
         if shared and other.key.probe == job.key.probe and other.key not in (job.key, *ignoring):
             raise EigenhouseError(
                 f"{other.key} already holds rows of {min(shared)}, and storing these beside them would count "

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from eigenhouse.warehouse.catalog import Catalog, built_in_names, mentioned
+from eigenhouse.warehouse.built_in import mentioned
+from eigenhouse.warehouse.catalog import Catalog, built_in_names
 from eigenhouse.warehouse.connection import define_everything
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.output import choose_format, write_result
@@ -59,6 +60,14 @@ def run_sql(
 
 
 def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
+    if (result := execute(catalog, sql)) is not None:
+        write_result(result, format, out)
+    elif out is not None:
+        raise EigenhouseError(f"The last statement gives no rows to write to {out}. End with a query.")
+
+
+def execute(catalog: Catalog, sql: str) -> duckdb.DuckDBPyRelation | None:
+    """Run a user's statements, defining only what they need. Return the rows of the last, if it has any."""
     catalog.connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
     statements = catalog.connection.extract_statements(sql)
     if not statements:
@@ -70,10 +79,7 @@ def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
         result = _bind(catalog, statement.query)
         if result is not None and statement is not statements[-1]:
             result.fetchall()
-    if result is not None:
-        write_result(result, format, out)
-    elif out is not None:
-        raise EigenhouseError(f"The last statement gives no rows to write to {out}. End with a query.")
+    return result
 
 
 def _bind(catalog: Catalog, statement: str) -> duckdb.DuckDBPyRelation | None:

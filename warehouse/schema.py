@@ -41,6 +41,13 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Computed(Column):
+    """A column of a built-in table that is never stored: `sql` works it out from the others, on reading."""
+
+    sql: str
+
+
+@dataclass(frozen=True)
 class Table:
     """A table's name, meaning and columns. `key` names the columns that identify a row."""
 
@@ -54,8 +61,13 @@ class Table:
         import pyarrow as pa
 
         fields = []
-        for column in self.columns:
+        for column in stored_columns(self):
             item = pa.type_for_alias(_ARROW_NAMES[column.type.removesuffix("[]")])
             kind = pa.list_(item) if column.type.endswith("[]") else item
             fields.append(pa.field(column.name, kind, metadata={"description": column.description}))
         return pa.schema(fields)
+
+
+def stored_columns(table: Table) -> list[Column]:
+    """Return the columns that a table's files hold."""
+    return [column for column in table.columns if not isinstance(column, Computed)]

@@ -26,7 +26,7 @@ from eigenhouse.warehouse.files import make_folder, read_document, write_documen
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.manifest import Manifest, read_manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WAREHOUSE_VARIABLE = "EIGENHOUSE_WAREHOUSE"
 _MARKER = "eigenhouse.json"
 
@@ -106,7 +106,10 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Create the warehouse if need be, and hold the writers' lock. Readers never take it."""
+        """Create the warehouse if need be, and hold the writers' lock. Readers never take it.
+
+        Call `raise_format` before the first change.
+        """
         from filelock import FileLock
 
         try:
@@ -120,6 +123,11 @@ class Store:
                 f"Cannot write to the warehouse {self.path}: {error.strerror or error}. What was stored is "
                 "intact. Make room or allow writing there, or choose another folder with --warehouse."
             ) from error
+
+    def raise_format(self) -> None:
+        """Under the lock, make older releases refuse the warehouse. Nothing else needs to be converted."""
+        if self._format() < FORMAT_VERSION:
+            write_document(self.path / _MARKER, {"format": FORMAT_VERSION})
 
     def _read(self, model_folders: list[str], prefix: str = "") -> Listing:
         listing = Listing([], {})
@@ -155,6 +163,9 @@ class Store:
                     "Give --warehouse an existing warehouse, or a new or empty folder."
                 )
             return
+        self._format()
+
+    def _format(self) -> int:
         try:
             version = read_document(self.path / _MARKER).get("format")
         except EigenhouseError:
@@ -169,3 +180,4 @@ class Store:
                 f"The warehouse {self.path} has format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade Eigenhouse."
             )
+        return version

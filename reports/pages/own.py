@@ -154,7 +154,7 @@ def _run(reader: Reader, file: str, sql: str) -> pa.Table:
         kinds = [statement.type for statement in duckdb.extract_statements(sql)]
         if kinds != [duckdb.StatementType.SELECT] or SLOT in sql:
             raise EigenhouseError(f"{file} is not one plain query. Keep a single `select` in it.")
-        table = _with_plain_types(reader.relation(sql).limit(_MOST_ROWS + 1)).to_arrow_table()
+        table = _with_plain_types(reader.users_relation(sql).limit(_MOST_ROWS + 1)).to_arrow_table()
     except duckdb.Error as error:
         raise EigenhouseError(f"{file} does not run: {error}") from error
     if table.num_rows > _MOST_ROWS:

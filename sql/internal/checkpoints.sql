@@ -10,10 +10,9 @@ with facts as (
 )
 
 select
-    model,
-    checkpoint,
-    phase,
-    step,
+    facts.*,
+    labelled.* exclude (model, checkpoint),
+    described.* exclude (model, phases),
     -- Steps without a phase come first. A checkpoint with neither, such as `main`, is the finished model.
     (row_number() over (
         partition by model
@@ -23,19 +22,7 @@ select
             step nulls last,
             natural_order(checkpoint),
             checkpoint
-    ) - 1)::integer as ordinal,
-    source,
-    revision,
-    architecture,
-    n_layers,
-    n_heads,
-    n_kv_heads,
-    d_head,
-    d_model,
-    n_parameters,
-    weights_hash,
-    family,
-    note
+    ) - 1)::integer as ordinal
 from facts
-left join internal.stored_checkpoint_labels using (model, checkpoint)
-left join internal.stored_model_labels using (model);
+left join internal.stored_checkpoint_labels as labelled using (model, checkpoint)
+left join internal.stored_model_labels as described using (model);

@@ -1,3 +1,6 @@
 -- The `jobs` table.
 create view jobs as
-select * from internal.stored_jobs;
+select
+    *,
+    analyzer || '[' || coalesce(probe, '') || ']' as job_key
+from internal.stored_jobs;

@@ -1,5 +1,12 @@
 -- What does each joint component do, on average over a model's heads?
 -- Grain: model, checkpoint, probe, pc
+-- Columns:
+--   n_heads: Number of heads that the means are over.
+--   mean_explained_variance: Mean share of the pooled variance that is on the component.
+--   mean_r_q: Mean correlation of the queries with position.
+--   mean_r_k: Mean correlation of the keys with position.
+--   mean_abs_r_k: Mean absolute correlation of the keys with position.
+--   mean_qk_separation: Mean of `qk_separation`: how far apart queries and keys lie on the component.
 create view component_roles as
 select
     model,

@@ -1,6 +1,10 @@
 -- How many dimensions does each kind of matrix use over training?
 -- The mean and sample sd are over layers, heads and experts.
 -- Grain: model, checkpoint, matrix
+-- Columns:
+--   n_matrices: Number of matrices that the means are over.
+--   mean_participation_ratio: Mean effective number of dimensions.
+--   sd_participation_ratio: Sample standard deviation of the participation ratios.
 create view dimensionality_by_checkpoint as
 with over_matrices as (
     select

@@ -1,6 +1,11 @@
 -- How many dimensions does each kind of matrix use in each layer? Means are over heads and experts.
 -- `layer` is NULL outside the layers. The normalized ratio is a share of the matrix's smaller side.
 -- Grain: model, checkpoint, matrix, layer
+-- Columns:
+--   n_matrices: Number of matrices that the means are over.
+--   mean_participation_ratio: Mean effective number of dimensions.
+--   mean_normalized_participation_ratio: Mean participation ratio as a share of the matrix's smaller side.
+--   matrix_key: `matrix` and `layer` as one text that is never NULL, to join on.
 create view dimensionality_by_layer as
 select
     model,
@@ -10,7 +15,8 @@ select
     count(participation_ratio) as n_matrices,
     avg(participation_ratio) as mean_participation_ratio,
     avg(participation_ratio / coalesce(least(n_rows, n_cols), n_values))
-        as mean_normalized_participation_ratio
+        as mean_normalized_participation_ratio,
+    matrix_key(matrix, layer, null, null) as matrix_key
 from weight_spectra
-group by all
+group by model, checkpoint, matrix, layer
 order by model, checkpoint, matrix, layer;

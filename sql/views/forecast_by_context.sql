@@ -1,6 +1,16 @@
 -- What would rotation alone give at each context length? Means over heads, on the first component.
 -- At the probe's own length, the measured means of the same heads stand beside it; elsewhere they are NULL.
 -- Grain: model, checkpoint, probe, context_length
+-- Columns:
+--   context_length: Tokens in a sequence, run or forecast.
+--   is_forecast: False at the probe's own length, and true at lengths that were never run.
+--   n_heads: Number of heads that the means are over.
+--   rope_only_explained_variance: Mean share of variance that rotation alone would put on the component.
+--   rope_only_r_q: Mean `r_q` that rotation alone would give.
+--   rope_only_r_k: Mean `r_k` that rotation alone would give.
+--   measured_explained_variance: Mean share of variance that was measured.
+--   measured_r_q: Mean `r_q` that was measured.
+--   measured_r_k: Mean `r_k` that was measured.
 create view forecast_by_context as
 with controls as (
     select

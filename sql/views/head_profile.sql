@@ -2,6 +2,16 @@
 -- `pr_*` are participation ratios. Those of K and V belong to its key/value head; those of QK and OV
 -- need the `circuits` analyzer.
 -- Grain: model, checkpoint, probe, layer, head
+-- Columns:
+--   head_type: `position_dominated`, `q_positional`, `k_positional`, `mixed` or `content_focused`.
+--   head: Query head, from 0.
+--   layer: Layer, from 0.
+--   pr_q: Participation ratio of the head's `W_Q`.
+--   pr_k: Participation ratio of its key/value head's `W_K`.
+--   pr_v: Participation ratio of its key/value head's `W_V`.
+--   pr_o: Participation ratio of the head's `W_O`.
+--   pr_qk: Participation ratio of the head's QK circuit.
+--   pr_ov: Participation ratio of the head's OV circuit.
 create view head_profile as
 with heads as (
     select

@@ -1,5 +1,8 @@
 -- Which heads follow position with their queries, their keys, both or neither?
 -- Grain: model, checkpoint, probe, layer, head
+-- Columns:
+--   head_type: `position_dominated`, `q_positional`, `k_positional`, `mixed` or `content_focused`.
+--   barely_identified: Whether `eigengap` is under 0.1, so that another text could swap the component.
 create view head_taxonomy as
 select
     model,

@@ -1,6 +1,9 @@
 -- How many heads are of each type? Every type has a row, so a count of 0 is a measured 0.
 -- Heads without a type are left out, also from the total that `share` divides by.
 -- Grain: model, probe, checkpoint, head_type
+-- Columns:
+--   n_heads: Number of heads of this type.
+--   share: Their share of the heads that have a type.
 create view head_types_by_checkpoint as
 with tallies as (
     select

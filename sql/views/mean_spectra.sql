@@ -2,6 +2,11 @@
 -- `mean_participation_ratio` is the mean of their own ratios, not the ratio of the mean spectrum.
 -- A matrix that is all zero or not finite is left out.
 -- Grain: model, checkpoint, matrix, layer
+-- Columns:
+--   n_matrices: Number of matrices that the means are over.
+--   mean_participation_ratio: Mean effective number of dimensions.
+--   singular_values: The mean singular value at each rank, descending.
+--   matrix_key: `matrix` and `layer` as one text that is never NULL, to join on.
 create view mean_spectra as
 with ranked as (
     select
@@ -37,9 +42,10 @@ select
     layer,
     arg_min(n_values, place) as n_matrices,
     list(mean_value order by place) as singular_values,
-    arg_min(mean_ratio, place) as mean_participation_ratio
+    arg_min(mean_ratio, place) as mean_participation_ratio,
+    matrix_key(matrix, layer, null, null) as matrix_key
 from by_rank
-group by all
+group by model, checkpoint, matrix, layer
 
 union all
 
@@ -51,6 +57,7 @@ select
     layer,
     1 as n_matrices,
     singular_values,
-    participation_ratio as mean_participation_ratio
+    participation_ratio as mean_participation_ratio,
+    matrix_key
 from weight_spectra
 where participation_ratio is not null and coalesce(head, expert) is null;

@@ -1,6 +1,14 @@
 -- How do models compare? Headline figures at the last checkpoint that was measured on each probe.
 -- A model with only weights has one row, with a NULL probe.
 -- Grain: model, probe
+-- Columns:
+--   n_heads: Number of heads that the means are over.
+--   mean_explained_variance: Mean share of the pooled variance that is on the component.
+--   mean_r_q: Mean correlation of the queries with position.
+--   mean_r_k: Mean correlation of the keys with position.
+--   share_position_dominated: Share of heads whose queries and keys both have `abs(r)` over 0.7.
+--   mean_normalized_participation_ratio: Mean participation ratio as a share of the matrix's smaller side.
+--   probe_key: `probe`, or an empty text where that is NULL, to join on.
 create view model_comparison as
 with measured as (
     select
@@ -62,7 +70,8 @@ select
     mean_r_q,
     mean_r_k,
     share_position_dominated,
-    mean_normalized_participation_ratio
+    mean_normalized_participation_ratio,
+    coalesce(probe, '') as probe_key
 from measured
 inner join checkpoints using (model, checkpoint)
 left join probes using (model, checkpoint, probe)

@@ -1,5 +1,11 @@
 -- How does the first joint component change over training? Means and the sample sd are over heads.
 -- Grain: model, probe, checkpoint
+-- Columns:
+--   n_heads: Number of heads that the means are over.
+--   mean_explained_variance: Mean share of the pooled variance that is on the component.
+--   sd_explained_variance: Sample standard deviation of that share over heads.
+--   mean_r_q: Mean correlation of the queries with position.
+--   mean_r_k: Mean correlation of the keys with position.
 create view pc0_by_checkpoint as
 with over_heads as (
     select

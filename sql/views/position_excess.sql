@@ -1,5 +1,11 @@
 -- How much of a head's position signal is more than rotation alone would give? On the first component.
 -- Grain: model, checkpoint, probe, layer, head
+-- Columns:
+--   context_length: Tokens in a sequence of the probe.
+--   rope_only_r_q: `r_q` if rotation were the only source of position.
+--   rope_only_r_k: `r_k` if rotation were the only source of position.
+--   excess_r_q: `r_q` less `rope_only_r_q`.
+--   excess_r_k: `r_k` less `rope_only_r_k`.
 create view position_excess as
 select
     model,

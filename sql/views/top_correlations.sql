@@ -1,9 +1,24 @@
 -- Which components of which heads track position most? Rank 1 has the largest absolute correlation
 -- of its checkpoint and probe. An undefined correlation has no rank.
 -- Grain: model, checkpoint, probe, layer, head, kind, pca_dim
+-- Columns:
+--   rank: Place by absolute correlation within the checkpoint and probe, from 1.
+--   barely_identified: Whether `eigengap` is under 0.1, so that another text could swap the component.
 create view top_correlations as
 select
-    *,
+    model,
+    checkpoint,
+    probe,
+    layer,
+    head,
+    kind,
+    pca_dim,
+    correlation,
+    p_value,
+    explained_variance_ratio,
+    n_samples,
+    correlation_se,
+    eigengap,
     case
         when correlation is not null
             then row_number() over (

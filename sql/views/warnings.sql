@@ -1,4 +1,8 @@
 -- What should make a reader distrust a number? One row per finding.
+-- Columns:
+--   kind: What was found, such as `identical_weights`.
+--   message: What was seen, and what to do about it.
+--   probe: The probe that it concerns; NULL if it concerns no single one.
 create view warnings as
 with findings as (
     select * from internal.stored_findings

@@ -1,6 +1,15 @@
 -- How many dimensions does each matrix use, and how large is it? Compare `participation_ratio` with
 -- `random_participation_ratio`, that of a Gaussian matrix of the same shape, to tell structure from shape.
 -- Grain: model, checkpoint, layer, matrix, head, expert
+-- Columns:
+--   normalized_participation_ratio: The participation ratio as a share of the matrix's smaller side.
+--   random_participation_ratio: That of a Gaussian matrix of this shape; NULL for circuits and updates.
+--   stable_rank: `sum s^2 / max s^2`.
+--   entropy_rank: `exp` of the entropy of the singular values' shares of their sum.
+--   nuclear_norm: Sum of the singular values.
+--   frobenius_norm: Square root of the sum of the squared entries.
+--   spectral_norm: Largest singular value.
+--   alpha_weighted: `alpha` times `log10` of the largest squared singular value.
 create view weight_metrics as
 with spectra as (
     select
@@ -62,5 +71,6 @@ select
     alpha_problem,
     tied,
     is_update,
-    problem
+    problem,
+    matrix_key
 from sums;

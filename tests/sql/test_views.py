@@ -154,3 +154,35 @@ def test_excess_is_over_the_control_and_not_a_forecast():
     assert fetch("select rope_only_r_q, rope_only_r_k, excess_r_q, excess_r_k from position_excess") == [
         (0.25, 0.5, 0.5, -0.25)
     ]
+
+
+def test_every_column_has_a_description():
+    """Give it one under `-- Columns:` at the head of the view's file."""
+    missing = [(r.name, name) for r in describe() for name, _, meaning in r.columns if not meaning]
+    assert missing == []
+    for relation in (relation for relation in describe() if relation.kind == "view"):
+        assert set(definitions()[relation.name].columns) <= {name for name, *_ in relation.columns}
+    meant = "select comment from duckdb_columns() where table_name = '{}' and column_name = '{}'"
+    assert fetch(meant.format("head_taxonomy", "r_q")) == fetch(meant.format("qk_pca", "r_q"))
+    assert fetch(meant.format("position_by_depth", "n_heads")) == [
+        ("Number of heads that the means are over.",)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("relation", "key", "n_rows"),
+    [
+        ("weight_spectra", "matrix_key", 4),
+        ("weight_metrics", "matrix_key", 4),
+        ("dimensionality_by_layer", "matrix_key", 3),
+        ("mean_spectra", "matrix_key", 3),
+        ("jobs", "job_key", 1),
+    ],
+)
+def test_two_checkpoints_join_on_a_key_without_nulls(relation, key, n_rows):
+    places = [("W_E", None, None), ("W_in", 0, None), ("W_Q", 0, 0), ("W_Q", 0, 1)]
+    for name in "ab":
+        rows = [spectrum(m, 2.0, layer, head=head, singular_values=[1.0, 1.0]) for m, layer, head in places]
+        put(checkpoint=name, weight_spectra=rows)
+    joined = f"from {relation} a join {relation} b using (model, {key}) where a.checkpoint < b.checkpoint"
+    assert len(fetch(joined)) == n_rows

@@ -4,10 +4,11 @@ import uuid
 
 import pyarrow as pa
 
-from eigenhouse.warehouse import connect
+from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.jobs import CheckpointFacts, Job, JobKey, ProbeFacts
 from eigenhouse.warehouse.labels import editing_labels
 from eigenhouse.warehouse.publishing import publish
+from eigenhouse.warehouse.query import execute
 from eigenhouse.warehouse.store import Store
 
 
@@ -46,5 +47,8 @@ def put(
 
 def fetch(sql, warehouse=None):
     """Return a query's rows as tuples."""
-    with connect(warehouse) as connection:
-        return connection.sql(sql).fetchall()
+    catalog = Catalog(Store(warehouse))
+    with catalog.connection:
+        rows = execute(catalog, sql).fetchall()
+    catalog.warn()
+    return rows

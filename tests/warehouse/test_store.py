@@ -97,8 +97,8 @@ def test_a_warehouse_moves_to_any_path(tmp_path, folder):
 
 def test_a_newer_format_is_refused(warehouse, refused):
     put(qk_pca=[HEAD])
-    (warehouse / "eigenhouse.json").write_text('{"format": 2}')
-    assert "format 2" in refused("sql", "from qk_pca")
+    (warehouse / "eigenhouse.json").write_text('{"format": 3}')
+    assert "format 3" in refused("sql", "from qk_pca")
     assert "Upgrade" in refused("vacuum")
 
 

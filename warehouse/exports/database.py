@@ -6,14 +6,16 @@ from pathlib import Path
 import duckdb
 
 from eigenhouse.sql import definitions
+from eigenhouse.warehouse.built_in import RESERVED, SCHEMA, column_meanings, home, public_names, qualified
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
-from eigenhouse.warehouse.connection import add_comments
+from eigenhouse.warehouse.connection import comments, comments_on, view_meanings
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.selection import select
 from eigenhouse.warehouse.files import replacing
 from eigenhouse.warehouse.names import quote_name, quote_text
 from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 
 # The oldest storage format whose DuckDB also reads the views' syntax.
 _STORAGE_VERSION = "v1.4.0"
@@ -49,8 +51,11 @@ def export_duckdb(
 
 def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
     connection = catalog.connection
-    connection.execute("create schema exported.internal")
-    tables = [f"main.{quote_name(table.name)}" for table in catalog.tables.values()]
+    connection.execute(f"create schema exported.internal; create schema exported.{SCHEMA}")
+    tables = [
+        *map(home, BUILT_IN_TABLES),
+        *(f"main.{quote_name(t.name)}" for t in catalog.own_tables.values()),
+    ]
     for table in [*tables, *CATALOG_INPUTS]:
         # A row that names no probe, such as a spectrum, belongs to every probe's export.
         conditions = [
@@ -63,8 +68,24 @@ def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
         )
     connection.execute("use exported")
     for defined in catalog.loaded_definitions:
-        if defined not in catalog.tables:
-            connection.execute(definitions()[defined].text)
+        if defined not in BUILT_IN_TABLES:
+            connection.execute(qualified(definitions()[defined].statement))
+    views = view_meanings(catalog)
+    for name in public_names():
+        if name not in RESERVED and not catalog.is_own(name):
+            connection.execute(_alias(name, views))
     for view in catalog.loaded_views:
         connection.execute(view.statement)
-    add_comments(connection, catalog.tables.values(), stored_as="table")
+    connection.execute(comments(catalog, tables_are="table"))
+
+
+def _alias(name: str, views: dict[str, dict[str, str]]) -> str:
+    """Return the SQL that gives a built-in its plain name, since a file cannot carry a search path."""
+    if name in BUILT_IN_TABLES:
+        description, meanings = BUILT_IN_TABLES[name].description, column_meanings(name)
+    elif name in views:
+        description, meanings = definitions()[name].description, views[name]
+    else:
+        return qualified(definitions()[name].statement).replace(home(name), name, 1)
+    described = comments_on("view", name, description, meanings)
+    return ";\n".join([f"create view {name} as from {home(name)}", *described])

@@ -25,6 +25,7 @@ CHECKPOINTS = Table(
         Column("weights_hash", "varchar", "Hash of all the weights."),
         Column("family", "varchar", "The model's group in a project file."),
         Column("note", "varchar", "A remark on the model, shown in the report."),
+        Column("stored_dtype", "varchar", "Number type that most of the weights are stored in."),
     ),
 )
 
@@ -44,6 +45,7 @@ PROBES = Table(
         Column("source", "varchar", "Where the input came from."),
         Column("backend", "varchar", "How the PCA was computed."),
         Column("device", "varchar", "Where it was computed."),
+        Column("dtype", "varchar", "Number type that the model ran in."),
     ),
 )
 
@@ -64,6 +66,7 @@ JOBS = Table(
         Column("settings", "varchar", "Its settings, as JSON."),
         Column("versions", "varchar", "Versions of the libraries that computed it, as JSON."),
         Column("published_at", "timestamp", "When it was published, in UTC."),
+        Column("job_key", "varchar", "`analyzer` and `probe` as one text that is never NULL, to join on."),
     ),
 )
 

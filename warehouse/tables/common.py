@@ -1,7 +1,13 @@
 """Key columns that several tables share."""
 
-from eigenhouse.warehouse.schema import Column
+from eigenhouse.warehouse.schema import Column, Computed
 
 MODEL = Column("model", "varchar", "Name of the model.")
 CHECKPOINT = Column("checkpoint", "varchar", "Name of the checkpoint within its model.")
 PROBE = Column("probe", "varchar", "Name of the input that activations were measured on.")
+MATRIX_KEY = Computed(
+    "matrix_key",
+    "varchar",
+    "The matrix and its place as one text that is never NULL, to join on, such as `W_Q[layer 3, head 0]`.",
+    "matrix_key(matrix, layer, head, expert)",
+)

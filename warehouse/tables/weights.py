@@ -1,7 +1,7 @@
 """The table of weight spectra."""
 
 from eigenhouse.warehouse.schema import Column, Table
-from eigenhouse.warehouse.tables.common import CHECKPOINT, MODEL
+from eigenhouse.warehouse.tables.common import CHECKPOINT, MATRIX_KEY, MODEL
 
 # The roles that `effective_dimensionality` knows, from input to output.
 MATRICES = ("W_E", "W_pos", "W_Q", "W_K", "W_V", "W_O", "W_router", "W_gate", "W_in", "W_out", "W_U")
@@ -30,5 +30,6 @@ WEIGHT_SPECTRA = Table(
         Column("tensor_name", "varchar", "Name of the tensor, with an index if it is part of one."),
         Column("tensor_hash", "varchar", "Hash of the tensor's values."),
         Column("problem", "varchar", "Why the metrics are NULL: the matrix is all zero or not finite."),
+        MATRIX_KEY,
     ),
 )
