@@ -25,7 +25,7 @@ def _jobs(snapshot: Snapshot) -> Rows:
             "tables": [file.table for file in manifest.files],
             "n_bytes": sum(file.n_bytes for file in manifest.files),
             "source": manifest.source,
-            "weights_hash": manifest.checkpoint_facts.get("weights_hash"),
+            "weights_hash": manifest.weights_hash,
             "fingerprint": manifest.fingerprint,
             "settings": manifest.settings,
             "versions": manifest.versions,
@@ -42,6 +42,7 @@ def _checkpoint_facts(snapshot: Snapshot) -> Rows:
                 "source": manifest.source,
                 "revision": manifest.revision,
                 "published_at": manifest.published_at,
+                "restarted_at": manifest.memo.get("restarted_at"),
                 "highest_layer": manifest.highest_layer,
             }
 
@@ -52,7 +53,7 @@ def _probe_facts(snapshot: Snapshot) -> Rows:
             facts = (manifest.probe_facts or {}) | manifest.key._asdict()
             if facts.get("dtype") is None and manifest.settings.get("dtype") != "auto":
                 facts["dtype"] = manifest.settings.get("dtype")  # where format 1 kept it
-            yield facts | {"published_at": manifest.published_at}
+            yield facts | {"published_at": manifest.published_at, "digest": manifest.probe_digest}
 
 
 def _model_labels(snapshot: Snapshot) -> Rows:
@@ -94,13 +95,14 @@ CATALOG_INPUTS = {
         {c.name: c.type for c in JOBS.columns if c.name != "job_key"}, _jobs
     ),
     "internal.stored_checkpoint_facts": CatalogInput(
-        _text("model", "checkpoint", "source", "revision", "published_at")
+        _text("model", "checkpoint", "source", "revision", "published_at", "restarted_at")
         | _FACT_TYPES
         | {"highest_layer": "integer"},
         _checkpoint_facts,
     ),
     "internal.stored_probe_facts": CatalogInput(
-        {column.name: column.type for column in PROBES.columns} | _text("published_at"), _probe_facts
+        {column.name: column.type for column in PROBES.columns} | _text("published_at", "digest"),
+        _probe_facts,
     ),
     "internal.stored_model_labels": CatalogInput(
         _text("model", "family", "note") | {"phases": "varchar[]"}, _model_labels

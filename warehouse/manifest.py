@@ -68,6 +68,18 @@ class Manifest:
     custom_tables: tuple[Table, ...]
     memo: dict[str, Any]
 
+    @property
+    def weights_hash(self) -> str | None:
+        found = self.checkpoint_facts.get("weights_hash")
+        return found if isinstance(found, str) else None
+
+    @property
+    def probe_digest(self) -> str | None:
+        """The hash of the probe's text and shape, which no tokenizer changes."""
+        probe = self.settings.get("probe")
+        found = probe.get("digest") if isinstance(probe, dict) else None
+        return found if isinstance(found, str) else None
+
     def to_document(self) -> dict[str, Any]:
         return vars(self) | {
             "key": self.key._asdict(),

@@ -10,7 +10,7 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.labels import Labels, read_labels
 from eigenhouse.warehouse.manifest import Manifest
-from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.store import Listing, Store
 
 
 class Damage(NamedTuple):
@@ -33,7 +33,11 @@ class Snapshot:
 
 def take_snapshot(store: Store, *, verify: bool = False) -> Snapshot:
     """Read the warehouse without a lock. A damaged job is left out whole, so it blocks no other."""
-    listing = store.listing()
+    return snapshot_of(store, store.listing(), verify=verify)
+
+
+def snapshot_of(store: Store, listing: Listing, *, verify: bool = False) -> Snapshot:
+    """Return the snapshot that holds only the listed jobs."""
     remedy = "Delete that file, then repeat your ingests: only what is missing will be computed."
     damage = [Damage(None, problem, remedy) for problem in listing.unreadable.values()]
     manifests = []

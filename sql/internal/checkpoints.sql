@@ -4,7 +4,9 @@ with facts as (
     select
         model,
         checkpoint,
-        arg_max(columns(* exclude (model, checkpoint, published_at, highest_layer)), published_at)
+        arg_max(
+            columns(* exclude (model, checkpoint, published_at, restarted_at, highest_layer)), published_at
+        )
     from internal.stored_checkpoint_facts
     group by model, checkpoint
 )

@@ -4,6 +4,6 @@ select
     model,
     checkpoint,
     probe,
-    arg_max(columns(* exclude (model, checkpoint, probe, published_at)), published_at)
+    arg_max(columns(* exclude (model, checkpoint, probe, published_at, digest)), published_at)
 from internal.stored_probe_facts
 group by model, checkpoint, probe;

@@ -13,6 +13,12 @@ with findings as (
     union all by name
     select * from internal.changed_matrices
     union all by name
+    select * from internal.changed_shapes
+    union all by name
+    select * from internal.unlike_probes
+    union all by name
+    select * from internal.restarts
+    union all by name
     select * from internal.gaps
     union all by name
     select * from internal.uncertain_heads

@@ -1,8 +1,11 @@
 """Each warning fires on a planted fault, at the right checkpoint, and on nothing else."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from benchmarks.synthetic import PYTHIA_STEPS
+from eigenhouse.warehouse.writing import Store, warnings_about
 from tests.support.rows import fetch, put
 
 HEAD = {"layer": 0, "head": 0, "pc": 0, "r_q": 0.5, "eigengap": 0.5}
@@ -72,3 +75,90 @@ def test_spectra_of_other_layers_along_one_curve():
 def test_an_analyzers_finding_is_shown():
     put(qk_pca=[HEAD], facts={"n_layers": 1}, findings=[("odd", "Look here.")])
     assert fetch("from warnings") == [("m", "main", "odd", "Look here.", "p")]
+
+
+def measured(step, model="m", *, facts=None, **more):
+    facts = {"n_layers": 2} | (facts or {})
+    return put(model, f"s{step}", step=step, facts=facts, **{"qk_pca": [HEAD]} | more)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind", "words"),
+    [
+        *(
+            ({"facts": {fact: 2}}, {"facts": {fact: 3}}, "shape_changed", f"at s1: {fact} is 3, not 2")
+            for fact in ("n_heads", "n_kv_heads", "d_head", "d_model", "n_parameters")
+        ),
+        ({}, {"facts": {"n_layers": 3}}, "shape_changed", "at s2: n_layers is 3, not 2"),
+        (
+            {"facts": {"stored_dtype": "float32"}},
+            {"facts": {"stored_dtype": "bfloat16"}},
+            "dtype_changed",
+            "stored in bfloat16, and those of s1 in float32",
+        ),
+        (
+            {"settings": {"dtype": "float32"}},
+            {"settings": {"dtype": "auto"}, "probe_facts": {"dtype": "float16"}},
+            "dtype_changed",
+            "run in float16, and s1 in float32",
+        ),
+    ],
+)
+def test_a_change_of_shape_or_dtype_is_seen_past_a_checkpoint_that_does_not_say(before, after, kind, words):
+    measured(0, **before)
+    measured(1, **before)
+    measured(2, settings={"dtype": "auto"})
+    measured(3, **after)
+    ((name, found, message),) = fetch("select checkpoint, kind, message from warnings")
+    assert (name, found) == ("s3", kind)
+    assert words in message
+
+
+def on_text(digest, step, model, **more):
+    return measured(step, model, settings={"probe": {"digest": digest}}, **more)
+
+
+def test_probes_that_share_a_name_but_not_a_text():
+    on_text("one", 1, "a", probe_facts={"input_hash": "a's tokens"})
+    on_text("one", 1, "b", probe_facts={"input_hash": "b's tokens"})
+    on_text("two", 1, "c", probe="other")
+    measured(1, "imported")
+    assert fetch("from warnings") == []
+    key = on_text("two", 1, "d")
+    found = fetch("select model, kind, probe, regexp_extract(message, 'that (.) was', 1) from warnings")
+    assert found == [(ours, "probes_differ", "p", theirs) for ours, theirs in ("ad", "bd", "da")]
+    assert warnings_about(Store(), [key]) == fetch("from warnings where model = 'd'")
+
+
+@pytest.mark.parametrize(("n_steps", "named"), [(5, ": s3, s4."), (30, "s11, s12 and 17 more, up to s29.")])
+def test_a_restart_names_what_is_left_from_the_old_run(n_steps, named):
+    for step in range(n_steps):
+        measured(step)
+    measured(9, "other")
+    now = datetime.now(UTC).replace(tzinfo=None).isoformat(timespec="microseconds")
+    measured(1, memo={"restarted_at": now})
+    key = measured(2)
+    ((model, name, kind, message, _),) = found = fetch("from warnings")
+    assert (model, name, kind) == ("m", "s1", "restarted")
+    assert named in message
+    assert "eigenhouse rm" in message
+    assert warnings_about(Store(), [key]) == found
+    for step in range(3, n_steps):
+        measured(step)
+    assert fetch("from warnings") == []
+
+
+def test_an_ingest_hears_of_its_own_warnings_and_reads_no_distant_rows():
+    store = Store()
+    far = [measured(step, qk_pca=[HEAD | {"eigengap": 0.01}]) for step in range(7)]
+    far = [far[1], far[6], measured(0, "other", facts={"weights_hash": "same"})]
+    key = measured(4, qk_pca=[HEAD | {"head": 1}], facts={"weights_hash": "same"})
+    expected = fetch("from warnings where checkpoint in ('s4', 's5')")
+    for path in (store.data_folder / store.manifest(other).files[0].name for other in far):
+        path.write_bytes(bytes(path.stat().st_size))
+    twin = ("m", "s4", "identical_weights", "Its weights are identical to those of other at s0.", None)
+    assert warnings_about(store, [key]) == [*expected, twin]
+    assert [row[1:3] for row in expected if row[2] == "heads_changed"] == [
+        ("s4", "heads_changed"),
+        ("s5", "heads_changed"),
+    ]

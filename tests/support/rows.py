@@ -24,6 +24,8 @@ def put(
     facts=None,
     probe_facts=None,
     findings=(),
+    settings=None,
+    memo=None,
     **tables,
 ):
     """Publish one job, such as `put(qk_pca=[{"layer": 0, ...}], facts={"n_layers": 4})`."""
@@ -40,6 +42,8 @@ def put(
         checkpoint_facts=CheckpointFacts(**facts or {}),
         probe_facts=None if probe is None else ProbeFacts(**probe_facts or {}),
         findings=findings,
+        settings=settings or {},
+        memo=memo or {},
     )
     publish(store, job)
     return job.key
