@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PACKAGES := cli demo ingest reports sql warehouse
+QUICK := tests/compatibility tests/sql tests/ingest/engine tests/ingest/activations
 
-.PHONY: install report test faults lint types bench docs screenshots clean
+.PHONY: install report test quick faults lint types bench docs screenshots clean
 
 install: $(INSTALLED)
 
@@ -18,6 +19,9 @@ report: install
 
 test: install
 	$(BIN)/pytest
+
+quick: install
+	$(BIN)/pytest -q -n 2 -m 'not slow and not hub and not browser' $(QUICK)
 
 faults: install
 	EIGENHOUSE_KILLS=200 $(BIN)/pytest tests/faults -rP --show-capture=stdout

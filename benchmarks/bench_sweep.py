@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from benchmarks.commands import run_command
 from benchmarks.measure import Row, seconds
-from eigenhouse.ingest import AnalyzerRegistry, Subject, ingest_sweep
+from eigenhouse.ingest import EffectiveDimensionalityAnalyzer, Subject, ingest_sweep
 from tests.support.models import save_ids, save_model
 
 CHECKPOINTS = 200
@@ -36,23 +36,25 @@ def run(scratch: Path) -> Iterator[Row]:
 def _overhead(what: str, folder: Path, warehouse: Path, options: dict[str, Any]) -> Row:
     ingest_sweep(folder, warehouse=warehouse / "warm", match="checkpoint-0", **options)
     mathematics: list[float] = []
-    with _timed("effective_dimensionality", mathematics), _timed("position_pca", mathematics):
+    with (
+        _timed(EffectiveDimensionalityAnalyzer, "analyze", mathematics),
+        _timed(Subject, "_observed", mathematics),
+    ):
         sweep = seconds(lambda: ingest_sweep(folder, warehouse=warehouse / "timed", **options))
     each = 1000 * (sweep - sum(mathematics)) / CHECKPOINTS
     return Row(f"Sweep of {CHECKPOINTS}, {what}: each beyond the mathematics", each, unit="ms", at_most=50)
 
 
-def _timed(name: str, times: list[float]) -> AbstractContextManager[Any]:
+def _timed(kind: type, method: str, times: list[float]) -> AbstractContextManager[Any]:
     """Time an analyzer within the sweep itself, so that a slow spell cannot fall on one side alone."""
-    kind = type(AnalyzerRegistry.get(name))
-    analyze = kind.analyze
+    analyze = getattr(kind, method)
 
-    def timed(analyzer: Any, subject: Subject) -> Any:
-        if kind.needs == "activations":
-            subject.model  # noqa: B018 (building the model counts against us)
+    def timed(owner: Any, argument: Any) -> Any:
+        if kind is Subject:
+            owner.model  # noqa: B018 (building the model counts against us)
         started = time.perf_counter()
-        results = analyze(analyzer, subject)
+        results = analyze(owner, argument)
         times.append(time.perf_counter() - started)
         return results
 
-    return patch.object(kind, "analyze", timed)
+    return patch.object(kind, method, timed)

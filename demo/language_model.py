@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from eigenhouse.demo.metrics import write_metrics
-from eigenhouse.ingest.models.running.configs import quiet
+from eigenhouse.ingest.foreign import quiet
 from eigenhouse.ingest.probes.identity import default_text
 from eigenhouse.ingest.progress import progress
 

@@ -1,25 +1,26 @@
-"""Running the demo's project file, and taking it up again where it stopped."""
+"""Running the demo's project file. Like any project, it takes up again where it stopped."""
 
 from __future__ import annotations
 
 import tomllib
+from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from eigenhouse.demo.toys import FOLDER_PREFIX, GROKKING, LANGUAGE_MODEL, demo_folder, train_toys
 from eigenhouse.ingest import Outcome, run_project
+from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.hub import locate_in_cache, resolve
 from eigenhouse.ingest.sources.hub_access import HubUnreachable
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.files import read_document, replacing, write_document
+from eigenhouse.warehouse.files import replacing
 from eigenhouse.warehouse.jobs import METADATA_PREFIX
 from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
 from eigenhouse.warehouse.store import Location, Store
 
-UNFINISHED = "demo-unfinished.json"  # in the warehouse, with the models that the demo has yet to store
 _TOYS = [GROKKING, LANGUAGE_MODEL]
 _TRY_AGAIN = "Run `eigenhouse demo` again later to add"
 
@@ -40,7 +41,7 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     jobs, owed = store.listing().manifests, [*_TOYS, *hub_ids]
     foreign = [job for job in jobs if not _is_from_demo(job, folder, hub_ids)]
     if if_empty and jobs:
-        owed = _left_over(store, owed)
+        owed = _owed(store, jobs, hub_ids)
     if if_empty and (not owed or foreign or _has_own_project(store, project)):
         return Outcome()
     _refuse_to_replace(store, foreign, project)
@@ -51,12 +52,9 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     with replacing(folder / "eigenhouse.toml") as temporary:
         temporary.write_text(text, encoding="utf-8")
     log.info("Running %s", folder / "eigenhouse.toml")
-    _note_left_over(store, owed)
     outcome = run_project(folder, warehouse=store.path, models=[name for name in owed if name not in missing])
     for name in [name for name in hub_ids if name in outcome.failed]:
         log.warning("Going on without %s. %s it. %s", name, _TRY_AGAIN, outcome.failed.pop(name))
-        missing.append(name)
-    _note_left_over(store, owed if outcome.failed else missing)
     return outcome
 
 
@@ -82,22 +80,12 @@ def _refuse_to_replace(store: Store, foreign: list[Manifest], project: dict[str,
         )
 
 
-def _left_over(store: Store, names: list[str]) -> list[str]:
-    try:
-        noted = read_document(store.path / UNFINISHED)
-    except FileNotFoundError:
-        return []
-    except EigenhouseError:
-        return names
-    return [name for name in names if name in noted]
-
-
-def _note_left_over(store: Store, names: list[str]) -> None:
-    with store.writing():
-        if names:
-            write_document(store.path / UNFINISHED, dict.fromkeys(names))
-        else:
-            (store.path / UNFINISHED).unlink(missing_ok=True)
+def _owed(store: Store, jobs: list[Manifest], hub_ids: dict[str, str]) -> list[str]:
+    """Return the models that an earlier demo may not have finished. A project stores its title last."""
+    if read_project_settings(store).title is None:
+        return [*_TOYS, *hub_ids]
+    n_jobs = Counter(job.key.model for job in jobs)
+    return [name for name in hub_ids if n_jobs[name] < len(DEFAULT_ANALYZERS)]
 
 
 def _out_of_reach(hub_ids: dict[str, str], folder: Path) -> list[str]:

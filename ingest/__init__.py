@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from eigenhouse.ingest.analyzers.effective_dimensionality import (
         EffectiveDimensionalityAnalyzer as EffectiveDimensionalityAnalyzer,
     )
-    from eigenhouse.ingest.analyzers.registry import Analyzer as Analyzer
+    from eigenhouse.ingest.analyzers.interface import Analyzer as Analyzer
+    from eigenhouse.ingest.analyzers.interface import Observer as Observer
+    from eigenhouse.ingest.analyzers.interface import Result as Result
+    from eigenhouse.ingest.analyzers.options import Options as Options
     from eigenhouse.ingest.analyzers.registry import AnalyzerRegistry as AnalyzerRegistry
-    from eigenhouse.ingest.analyzers.registry import Result as Result
     from eigenhouse.ingest.analyzers.spectra.standalone import (
         compute_participation_ratio as compute_participation_ratio,
     )
@@ -30,17 +32,17 @@ if TYPE_CHECKING:
     from eigenhouse.ingest.importers.captures import ingest_captures as ingest_captures
     from eigenhouse.ingest.importers.metadata import ingest_metadata as ingest_metadata
     from eigenhouse.ingest.importers.results import ingest_results as ingest_results
-    from eigenhouse.ingest.options import Options as Options
     from eigenhouse.ingest.outcome import Outcome as Outcome
 
 _MODULES = {
-    "Analyzer": "analyzers.registry",
+    "Analyzer": "analyzers.interface",
     "AnalyzerRegistry": "analyzers.registry",
     "EffectiveDimensionalityAnalyzer": "analyzers.effective_dimensionality",
     "EigenhouseCallback": "commands.training.callback",
-    "Options": "options",
+    "Observer": "analyzers.interface",
+    "Options": "analyzers.options",
     "Outcome": "outcome",
-    "Result": "analyzers.registry",
+    "Result": "analyzers.interface",
     "Subject": "analyzers.subject",
     "compute_participation_ratio": "analyzers.spectra.standalone",
     "compute_weight_singular_values": "analyzers.spectra.standalone",

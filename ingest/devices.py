@@ -17,10 +17,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_device(name: str) -> None:
-    """Refuse a name that is no device on any machine, without importing torch."""
+def check_device(name: str) -> str:
+    """Return `name`, unless it is no device on any machine. Torch is not imported."""
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]{0,2}))?", name):
         raise EigenhouseError(f"--device cannot be {name!r}. Choose from auto, cpu, cuda, cuda:N and mps.")
+    return name
 
 
 def choose_device(name: str) -> torch.device:

@@ -17,4 +17,5 @@ class Outcome:
         """Add another ingest's jobs to this one."""
         self.stored += other.stored
         self.skipped += other.skipped
-        self.failed |= other.failed
+        for name, reason in other.failed.items():
+            self.failed[name] = f"{self.failed[name]} Also: {reason}" if name in self.failed else reason

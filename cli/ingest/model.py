@@ -1,19 +1,20 @@
 """`eigenhouse ingest model`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from eigenhouse import ingest
 from eigenhouse.cli import flags
+from eigenhouse.cli.ingest.measuring import MeasuringCommand
 from eigenhouse.cli.outcome import finish
 
 commands = Typer()
 
 
-@commands.command("model")
-@flags.with_measure_options
+@commands.command("model", cls=MeasuringCommand)
 def ingest_model(
+    context: Context,
     source: Annotated[str, Argument(help="A Hub id, model folder or weights file.")],
     warehouse: flags.Warehouse = None,
     model: flags.NewModel = None,
@@ -22,7 +23,6 @@ def ingest_model(
     step: Annotated[int | None, Option(help="Its training step.")] = None,
     phase: Annotated[str | None, Option(help="Its phase of training.")] = None,
     force: flags.Force = False,
-    **options: Any,
 ) -> None:
     """Measure one checkpoint's queries, keys and weights."""
     finish(
@@ -35,6 +35,6 @@ def ingest_model(
             step=step,
             phase=phase,
             force=force,
-            **options,
+            **context.obj,
         )
     )

@@ -1,22 +1,23 @@
 """`eigenhouse ingest sweep`, `run` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from eigenhouse import ingest
 from eigenhouse.cli import flags
 from eigenhouse.cli.grid import print_grid
+from eigenhouse.cli.ingest.measuring import MeasuringCommand
 from eigenhouse.cli.outcome import finish
 
 ingest_commands = Typer()
 commands = Typer()
 
 
-@ingest_commands.command()
-@flags.with_measure_options
+@ingest_commands.command(cls=MeasuringCommand)
 def sweep(
+    context: Context,
     source: Annotated[str, Argument(help="A folder of checkpoints, or a Hub repo with one on each branch.")],
     warehouse: flags.Warehouse = None,
     model: flags.NewModel = None,
@@ -29,10 +30,15 @@ def sweep(
     scheduler: flags.Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the order and what is left to do.")] = False,
     force: flags.Force = False,
-    **options: Any,
 ) -> None:
     """Measure every checkpoint of a training run. A rerun does only what is missing."""
-    options |= {"warehouse": warehouse, "model": model, "match": match, "every": every, "force": force}
+    options = context.obj | {
+        "warehouse": warehouse,
+        "model": model,
+        "match": match,
+        "every": every,
+        "force": force,
+    }
     options["phases"] = flags.split_names(phases)
     if not dry_run:
         finish(ingest.ingest_sweep(source, scheduler=scheduler, **options))
@@ -52,7 +58,7 @@ def sweep(
         ],
     )
     left = sum(bool(line.analyzers) for line in planned)
-    print(f"{planned[0].model}: {left} of {len(planned)} checkpoints to measure")
+    print(f"{planned[0].model if planned else source}: {left} of {len(planned)} checkpoints to measure")
 
 
 @commands.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from eigenhouse.ingest.analyzers.spectra.base import SpectralAnalyzer
 
 if TYPE_CHECKING:
-    from eigenhouse.ingest.analyzers.registry import Result
+    from eigenhouse.ingest.analyzers.interface import Result
     from eigenhouse.ingest.analyzers.subject import Subject
 
 

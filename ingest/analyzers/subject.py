@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.analyzers.interface import Analyzer, Result, settings_of
+from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.base import Source
-from eigenhouse.ingest.sources.live import LiveModel
 
 if TYPE_CHECKING:
+    from eigenhouse.ingest.analyzers.options import Options
     from eigenhouse.ingest.models.weights import Weights
     from eigenhouse.ingest.probes.tokens import Tokens
 
@@ -18,9 +20,13 @@ if TYPE_CHECKING:
 class Subject:
     """One checkpoint, with the options that it is measured under."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source = source
+    def __init__(self, source: Source, options: Options, analyzers: Sequence[Analyzer] = ()) -> None:
+        self._source, self._analyzers = source, analyzers
         self.options = options
+
+    def settings(self, analyzer: Analyzer) -> Any:
+        """Return an analyzer's own `Settings`, as the user gave them."""
+        return settings_of(analyzer, self.options)
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -35,12 +41,13 @@ class Subject:
         """The transformers model. A live one is the caller's own: leave it as you found it."""
         from eigenhouse.ingest.models.running.loading import load_model
 
+        self.check_memory()
         return load_model(self._fetch(), self.options)
 
     @functools.cached_property
     def tokens(self) -> Tokens:
         """The probe, tokenized and checked against the model's vocabulary and position table."""
-        from eigenhouse.ingest.probes.tokens import load_tokens
+        from eigenhouse.ingest.models.running.inputs import load_tokens
 
         return load_tokens(self._fetch(weights=False, tokenizer=self.options.token_ids is None), self.options)
 
@@ -48,7 +55,21 @@ class Subject:
         """Refuse a model that will not fit, from its config alone and so before its weights are fetched."""
         from eigenhouse.ingest.models.running.loading import check_memory
 
-        check_memory(self._fetch(weights=False), self.options)
+        estimates = [a.held_bytes for a in self._analyzers if hasattr(a, "held_bytes")]
+        check_memory(
+            self._fetch(weights=False), self.options, lambda c: sum(e(c, self.options) for e in estimates)
+        )
+
+    def _observed(self, analyzers: Sequence[Any]) -> list[Sequence[Result]]:
+        """Run the probe once, and return the results of each analyzer's observer."""
+        from eigenhouse.ingest.models.running.runner import run_probe
+
+        observers = [analyzer.observe(self) for analyzer in analyzers]
+        run_probe(self.model, self.tokens, self.options.layers, observers)
+        return [observer.results() for observer in observers]
 
     def _fetch(self, *, weights: bool = True, tokenizer: bool = False) -> Path | LiveModel:
-        return self._source.fetch(weights=weights and self.options.random_init is None, tokenizer=tokenizer)
+        fetched = self._source.fetch(
+            weights=weights and self.options.random_init is None, tokenizer=tokenizer
+        )
+        return cast("Path | LiveModel", fetched)

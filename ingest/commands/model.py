@@ -1,23 +1,22 @@
 """`ingest model`: one checkpoint."""
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
-from eigenhouse.ingest.analyzers.subject import Subject
-from eigenhouse.ingest.engine.pipeline import Target, compute, plan, store_jobs, stored_origin
-from eigenhouse.ingest.engine.replacing import refuse_other_source
-from eigenhouse.ingest.options import Options, make_options
-from eigenhouse.ingest.outcome import Outcome
+from eigenhouse.ingest.analyzers.options import Options, make_options
+from eigenhouse.ingest.commands.checkpoint import CheckpointUnit, default_model_name, make_pass
+from eigenhouse.ingest.engine import as_command
+from eigenhouse.ingest.engine.unit import Guard, Request
+from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.locate import locate
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.writing import Location, Store
+
+_BOTH_NAMES = "both --model and --checkpoint"
 
 
-def default_model_name(source_name: str, options: Options) -> str:
-    """Return the name for a model that was given none. An untrained twin is a model of its own."""
-    return source_name if options.random_init is None else f"{source_name}-random-{options.random_init}"
-
-
-def ingest_model(
+def model_request(
     source: Any,
     *,
     warehouse: Location = None,
@@ -29,31 +28,41 @@ def ingest_model(
     tokenizer: Any = None,
     force: bool = False,
     **options: Any,
-) -> Outcome:
+) -> Request:
     """Measure one checkpoint and store the results. Jobs that are up to date are skipped.
 
     `source` is a Hub id, a model folder, a weights file, a `torch.nn.Module` or a state dict; a model in
     memory needs a `tokenizer` for a text probe. `options` are the fields of `Options`.
     """
-    store = Store(warehouse)
-    chosen = make_options(**options)
-    located: Source = locate(source, revision, tokenizer=tokenizer, n_heads=chosen.n_heads)
-    target = Target(
-        located,
-        default_model_name(located.name, chosen) if model is None else model,
-        (revision or "main") if checkpoint is None else checkpoint,
-        phase,
-        step,
+    store, chosen = Store(warehouse), make_options(**options)
+    is_live = not isinstance(source, str | os.PathLike)
+    located = LiveModel(source, tokenizer, chosen.n_heads) if is_live else locate(source, revision)
+    name = (revision or "main") if checkpoint is None else checkpoint
+    unit = model_unit(located, [chosen], model, name, phase, step)
+    if model is not None and checkpoint is None:
+        unit.guard = Guard("checkpoint", "--checkpoint", _BOTH_NAMES)
+    return Request(store, str(unit.model), [unit], force)
+
+
+ingest_model = as_command(model_request, "ingest_model")
+
+
+def model_unit(
+    source: Source,
+    passes: Sequence[Options],
+    model: str | None,
+    checkpoint: str,
+    phase: str | None,
+    step: int | None,
+) -> CheckpointUnit:
+    """Return the unit for one checkpoint. Under a default name, it replaces no other."""
+    return CheckpointUnit.of(
+        source,
+        [make_pass(source, options) for options in passes],
+        default_model_name(source.name, passes[0]) if model is None else model,
+        checkpoint,
+        guard=Guard("checkpoint", "--model", _BOTH_NAMES) if model is None else None,
+        phase=phase,
+        step=step,
+        place_is_given=True,
     )
-    task = plan(store, target, chosen, force=force)
-    subject = Subject(located, chosen)
-    if task.steps and (model is None or checkpoint is None):
-        refuse_other_source(
-            store,
-            target.model,
-            target.checkpoint,
-            stored_origin(located, chosen),
-            flag="--model" if model is None else "--checkpoint",
-            weights_hash=lambda: subject.weights.facts.weights_hash,
-        )
-    return Outcome(store_jobs(store, target, compute(task, subject)), list(task.skipped))

@@ -1,1 +1,136 @@
-"""Deciding what to compute and what it may replace, computing it, and publishing it."""
+"""The one way from a request to the warehouse: plan, refuse, compute, label, publish and report."""
+
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, ParamSpec
+
+from eigenhouse.ingest.engine.in_process import Arrivals, compute_here
+from eigenhouse.ingest.engine.ledger import Ledger
+from eigenhouse.ingest.engine.planning import plan
+from eigenhouse.ingest.engine.replacing import refuse_rivals
+from eigenhouse.ingest.engine.unit import Request, Unit
+from eigenhouse.ingest.interrupts import keeping_interrupts
+from eigenhouse.ingest.outcome import Outcome
+from eigenhouse.ingest.progress import log, progress, some_names
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.writing import warnings_about
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def run(request: Request, scheduler: str | None = None) -> Outcome:
+    """Carry out one request. What stops it is raised, unless a run has stored some checkpoints by then."""
+    ledger = Ledger(request, plan(request))
+    _carry_out([ledger], scheduler)
+    if (failure := ledger.stopped_by) is None or (request.is_run and ledger.outcome.stored):
+        return ledger.outcome
+    if not request.is_run and failure.__cause__ is not None:
+        raise failure.__cause__
+    raise EigenhouseError(failure.reason) from failure.__cause__
+
+
+def run_together(builders: Iterable[tuple[str, Callable[[], Request]]], scheduler: str | None) -> Outcome:
+    """Carry out a project's requests, by name, through one queue. One that fails does not stop the others."""
+    outcome, ledgers = Outcome(), []
+    claims: dict[Any, Any] = {}
+    for name, build in builders:
+        with noting_failure(outcome, name):
+            request = build()
+            refuse_rivals(request, claims)
+            ledgers.append(Ledger(request, plan(request)))
+    _warn_of_strays([ledger.request for ledger in ledgers])
+    _carry_out(ledgers, scheduler)
+    for ledger in ledgers:
+        outcome.extend(ledger.outcome)
+    return outcome
+
+
+def as_command(build: Callable[_Arguments, Request], name: str) -> Callable[_Arguments, Outcome]:
+    """Return the public function that takes `build`'s arguments, and carries out its request."""
+
+    @functools.wraps(build)
+    def command(*given: _Arguments.args, **named: _Arguments.kwargs) -> Outcome:
+        return run(build(*given, **named))
+
+    command.__name__ = command.__qualname__ = name
+    vars(command)["__signature__"] = inspect.signature(build).replace(return_annotation=Outcome)
+    return command
+
+
+@contextmanager
+def noting_failure(outcome: Outcome, name: str) -> Iterator[None]:
+    """Put a mistake in the outcome's `failed`, in place of raising it."""
+    try:
+        yield
+    except EigenhouseError as error:
+        log.warning("Skipped %s: %s", name, error)
+        outcome.extend(Outcome(failed={name: str(error)}))
+
+
+def _carry_out(ledgers: Sequence[Ledger], scheduler: str | None) -> None:
+    ledger_of = {unit: ledger for ledger in ledgers for unit in ledger.todo}
+    unannounced = {ledger for ledger in ledgers if ledger.request.is_run or len(ledgers) > 1}
+    # Lazy, so that a request that has stopped hands out no more work.
+    units = (unit for unit, ledger in ledger_of.items() if ledger.stopped_by is None)
+    with keeping_interrupts(), ExitStack() as stack:
+        for ledger in ledgers:
+            stack.callback(ledger.say_losses)
+        compute: Callable[[Iterator[Unit]], Arrivals] = compute_here
+        if scheduler is not None and ledger_of:
+            from eigenhouse.ingest.engine.cluster import cluster_at
+
+            compute = stack.enter_context(cluster_at(scheduler))
+        # One unit leaves the progress bar to its own work.
+        advance = stack.enter_context(progress("Checkpoints", len(ledger_of))) if len(ledger_of) > 1 else None
+        for unit, jobs in stack.enter_context(closing(compute(units))):
+            if (ledger := ledger_of[unit]) in unannounced:
+                unannounced.remove(ledger)
+                total = len(ledger.request.units)
+                count = f": {len(ledger.todo)} of {total} checkpoints" if total > 1 else ""
+                log.info("Measuring %s%s", ledger.request.name, count)
+            if ledger.stopped_by is None:
+                ledger.receive(unit, jobs)
+            if ledger.stopped_by is None and advance:
+                advance(1)
+    for ledger in ledgers:
+        ledger.close()
+    _say_caused_warnings(ledgers)
+
+
+def _say_caused_warnings(ledgers: Sequence[Ledger]) -> None:
+    """Print the rows of `warnings` that the new jobs have a part in: a line for each model and kind."""
+    keys = [key for ledger in ledgers for key in ledger.outcome.stored if key.model is not None]
+    touched = {(key.model, key.checkpoint) for key in keys}
+    said = {message for ledger in ledgers for message in ledger.said}
+    restarted = {ledger.request.name for ledger in ledgers if ledger.shows_restart}
+    caused = defaultdict(list)
+    for row in warnings_about(ledgers[0].request.store, keys) if keys else ():
+        named = {row.checkpoint, *(word.rstrip(".,") for word in row.message.split())}
+        is_ours = row.checkpoint is None or any((row.model, name) in touched for name in named)
+        is_restart = row.kind == "restarted" and row.model in restarted
+        if (is_ours or is_restart) and row.message not in said and row.kind != "failed":
+            caused[row.model, row.kind].append(row)
+    for (model, kind), rows in caused.items():
+        at = f" at {rows[0].checkpoint}" if rows[0].checkpoint else ""
+        more = f" The `warnings` view has {len(rows) - 1} more of the kind {kind}." if rows[1:] else ""
+        log.warning("%s%s: %s%s", model, at, rows[0].message, more)
+
+
+def _warn_of_strays(requests: Sequence[Request]) -> None:
+    """Warn if a run's curve keeps checkpoints from a source that its project does not name."""
+    named = {(unit.model, unit.checkpoint) for request in requests for unit in request.units}
+    for model in {request.name for request in requests if request.is_run and request.units}:
+        runs = [unit for run in requests if run.is_run and run.name == model for unit in run.units[:1]]
+        strays = {
+            str(job.key.checkpoint): job.source
+            for job in requests[0].store.jobs_of(model)
+            if (model, job.key.checkpoint) not in named and not any(unit.owns(job) for unit in runs)
+        }
+        if strays:
+            log.warning(
+                "%s also holds %s, from elsewhere (%s). If that was another run, use `eigenhouse rm`.",
+                *(model, some_names(sorted(strays)), strays[min(strays)]),
+            )

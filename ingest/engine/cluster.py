@@ -1,22 +1,23 @@
-"""Spreading checkpoints over a Dask cluster. Workers return rows, and never see the warehouse."""
+"""Spreading checkpoints over a Dask cluster."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import logging
 import uuid
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from eigenhouse.ingest.devices import usable_cores
-from eigenhouse.ingest.engine.on_worker import Parcel, measure_on_worker, pack
-from eigenhouse.ingest.engine.work import CheckpointFailure, Runner, Work
+from eigenhouse.ingest.engine.failures import Failure
+from eigenhouse.ingest.engine.in_process import Arrivals, compute
+from eigenhouse.ingest.engine.on_worker import Answer, compute_on_worker
+from eigenhouse.ingest.engine.unit import Unit
 from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.jobs import Job
+from eigenhouse.warehouse.jobs import Job, library_versions
 
 CONNECT_SECONDS = 10.0
 _POLL_SECONDS = 1.0
@@ -28,8 +29,8 @@ _GIVE_ADDRESS = "Give the address that `dask scheduler` prints, such as tcp://no
 
 
 @contextmanager
-def cluster_runner(scheduler: str) -> Iterator[Runner]:
-    """Yield a `Runner` on the scheduler at that address, or on a cluster started here for `local`."""
+def cluster_at(scheduler: str) -> Iterator[Callable[[Iterator[Unit]], Arrivals]]:
+    """Yield a way to compute units on the scheduler at that address, or on one started here for `local`."""
     try:
         from distributed import Client
     except ImportError as error:
@@ -70,17 +71,19 @@ def _local_cluster() -> Any:
         )
 
 
-def _run(client: Any, works: Iterator[Work]) -> Generator[tuple[Work, Iterable[Job]], None, None]:
-    queue = _Queue(client, works)
+def _run(client: Any, units: Iterator[Unit]) -> Arrivals:
+    queue = _Queue(client, units)
     try:
         while queue.fill():
-            for work, parcel in queue.collect():
-                yield work, _unpack(parcel)
+            for unit, answer in queue.collect():
+                yield unit, _jobs(answer)
     except (OSError, CancelledError, RuntimeError) as error:
         raise EigenhouseError(
             f"Lost the Dask scheduler ({type(error).__name__}: {error}). What was stored is intact. Start it "
             "and run again."
         ) from error
+    for unit in queue.staying:
+        yield unit, compute(unit)
 
 
 class _Queue:
@@ -90,12 +93,13 @@ class _Queue:
     checkpoint counts as deadly only if it kills workers again with the cluster to itself.
     """
 
-    def __init__(self, client: Any, works: Iterator[Work]) -> None:
-        self._client, self._works = client, works
-        self._running: dict[Any, Work] = {}
-        self._suspects: list[Work] = []
-        self._alone: Work | None = None
+    def __init__(self, client: Any, units: Iterator[Unit]) -> None:
+        self._client, self._units = client, units
+        self._running: dict[Any, Unit] = {}
+        self._suspects: list[Unit] = []
+        self._alone: Unit | None = None
         self._had_workers = True
+        self.staying: list[Unit] = []  # those that only this machine can compute
 
     def fill(self) -> bool:
         """Submit what there is room for. Return whether anything is left to wait for."""
@@ -109,11 +113,11 @@ class _Queue:
                 self._submit(self._alone)
         if self._alone is None and not self._suspects:
             # Enough to keep every worker busy, yet soon drained.
-            for work in itertools.islice(self._works, max(2 * workers + 1 - len(self._running), 0)):
-                self._submit(work)
+            while len(self._running) <= 2 * workers and (unit := next(self._units, None)):
+                self._submit(unit)
         return bool(self._running)
 
-    def collect(self) -> Iterator[tuple[Work, Parcel]]:
+    def collect(self) -> Iterator[tuple[Unit, Answer]]:
         """Wait a moment, and yield the checkpoints that have ended."""
         from distributed import KilledWorker, wait
 
@@ -121,33 +125,40 @@ class _Queue:
             wait(list(self._running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
         for future in [future for future in self._running if future.done()]:
             try:
-                parcel = future.result(_FETCH_SECONDS)
+                answer = future.result(_FETCH_SECONDS)
             except KilledWorker:
                 if self._running[future] is not self._alone:
                     self._suspects.append(self._running.pop(future))
                     continue
-                parcel = _failed("Every worker that tried it died. Give the workers more memory or time.")
+                answer = _failed(
+                    "Every worker that tried it died. Give the workers more memory or time.", "killed"
+                )
             except Exception as error:
                 if future.status != "error":
                     if isinstance(error, TimeoutError):
                         continue  # its worker died holding the result, and it is being repeated
                     raise
-                parcel = _failed(
+                answer = _failed(
                     f"A worker could not run it ({type(error).__name__}: {error}). Install the same "
-                    "Eigenhouse, and any analyzers of your own, on the scheduler and every worker."
+                    "Eigenhouse, and any analyzers of your own, on the scheduler and every worker.",
+                    type(error).__name__,
                 )
-            yield self._running.pop(future), parcel
+            yield self._running.pop(future), answer
 
-    def _submit(self, work: Work) -> None:
-        key = f"eigenhouse-{uuid.uuid4().hex}"
-        self._running[self._client.submit(measure_on_worker, pack(work), key=key)] = work
+    def _submit(self, unit: Unit) -> None:
+        if (packed := unit.packed()) is None:
+            self.staying.append(unit)
+            return
+        key, version = f"eigenhouse-{uuid.uuid4().hex}", library_versions().get("eigenhouse")
+        self._running[self._client.submit(compute_on_worker, packed, version, key=key)] = unit
 
 
-def _failed(reason: str) -> Parcel:
-    return Parcel([], CheckpointFailure(reason))
+def _failed(reason: str, fault: str) -> Answer:
+    return [], Failure(reason, fault)
 
 
-def _unpack(parcel: Parcel) -> Iterator[Job]:
-    yield from parcel.jobs
-    if parcel.failure is not None:
-        raise parcel.failure
+def _jobs(answer: Answer) -> Iterator[Job]:
+    jobs, failure = answer
+    yield from jobs
+    if failure is not None:
+        raise failure

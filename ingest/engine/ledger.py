@@ -1,112 +1,132 @@
-"""Storing one batch's results as they arrive, and telling a broken checkpoint from a mistake."""
+"""Storing one request's jobs as they arrive, and telling a broken checkpoint from a mistake."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from eigenhouse.ingest.engine.pipeline import store_jobs
-from eigenhouse.ingest.engine.work import Batch, CheckpointFailure, Work
+from eigenhouse.ingest.engine.corrections import CORRECTIONS
+from eigenhouse.ingest.engine.failures import Damaged, Failure, Fatal, as_failure
+from eigenhouse.ingest.engine.labelling import place, write_labels
+from eigenhouse.ingest.engine.replacing import displaced_by, has_other_weights, matrices_of, what_is_lost
+from eigenhouse.ingest.engine.unit import Request, Unit
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.progress import log
-from eigenhouse.warehouse.jobs import Job
-from eigenhouse.warehouse.labels import editing_labels
-from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import Job, JobKey
+from eigenhouse.warehouse.writing import publish
 
 
 class Ledger:
-    """One batch's account.
+    """One request's account.
 
-    A reason for which every checkpoint fails is a mistake in the request: it is said once, and nothing is
-    written. To learn that early, the first, last and middle checkpoints run before the others.
+    A fault that every checkpoint of a run has is a mistake in the request: it is said once, and nothing is
+    written. To learn that early, the first, last and middle checkpoints go before the others.
     """
 
-    def __init__(self, store: Store, batch: Batch) -> None:
-        self._store, self.batch = store, batch
-        self.outcome = Outcome(
-            skipped=[key for work in batch.works for task in work.tasks for key in task.skipped]
-        )
-        self.stopped_by: str | None = None
-        todo = [work for work in batch.works if not work.is_done and work.problem is None]
+    def __init__(self, request: Request, skipped: list[JobKey]) -> None:
+        self.request, self.outcome = request, Outcome(skipped=skipped)
+        self.stopped_by: Failure | None = None
+        self.said: set[str] = set()  # a finding is printed once, however many jobs have it
+        self.shows_restart = False
+        todo = [unit for unit in request.units if unit.todo]
         self._scouts = list(dict.fromkeys([*todo[:1], *todo[-1:], *todo[len(todo) // 2 :][:1]]))
-        self.todo = list(dict.fromkeys([*self._scouts, *todo]))
-        self._failures = {work: work.problem for work in batch.works if work.problem is not None}
-        self._is_sound = any(work.is_done for work in batch.works)
-        self._is_labelled = False
-        self._said: set[str] = set()
+        self.todo = list(dict.fromkeys([*self._scouts, *todo])) if request.is_run else todo
+        self._failures = {u: u.problem for u in request.units if u.problem and not self._skip_if_gone(u)}
+        self._is_sound = any(unit.is_done for unit in request.units)
+        self._began = datetime.now(UTC).replace(tzinfo=None).isoformat(timespec="microseconds")
+        self._losses: dict[tuple[str, str], list[JobKey]] = defaultdict(list)
 
-    def receive(self, work: Work, jobs: Iterable[Job]) -> None:
-        """Store a checkpoint's jobs, or note why there are none."""
+    def receive(self, unit: Unit, jobs: Iterable[Job]) -> None:
+        """Store a unit's jobs, or note why there are none."""
         try:
-            store_jobs(self._store, work.target, self._noting(jobs), said=self._said)
-        except CheckpointFailure as failure:
-            self._fail(work, failure)
+            for index, job in enumerate(jobs):
+                self._store(unit, job, is_first=index == 0)
+        except EigenhouseError as error:
+            if self.request.is_run and not isinstance(error, Failure):
+                raise  # from the warehouse, and no fault of the checkpoint's
+            self._fail(unit, as_failure(error))
         else:
             self._is_sound = True
 
     def close(self) -> None:
-        """Record the failures, unless a mistake stopped the batch."""
+        """Record the failures, unless a mistake stopped the request."""
         if self.stopped_by is None:
-            self._write_labels()
+            self._label()
         if self.stopped_by is None or self._is_sound:
-            failed = (work for work in self.batch.works if work in self._failures)
-            self.outcome.failed |= {_name(work): self._failures[work] for work in failed}
+            failed = (unit for unit in self.request.units if unit in self._failures)
+            self.outcome.failed |= {str(unit): self._failures[unit].reason for unit in failed}
         if self.stopped_by is not None:
-            self.outcome.failed[self.batch.model] = self.stopped_by
+            self.outcome.failed[self.request.name] = self.stopped_by.reason
 
-    def _noting(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        for job in jobs:
-            if not self._is_labelled:
-                self._write_labels()  # the order of phases goes first, since results arrive in any order
-            yield job
-            self.outcome.stored.append(job.key)
+    def say_losses(self) -> None:
+        """Say what was replaced or removed, with one line for each reason."""
+        for (verb, reason), keys in self._losses.items():
+            log.warning(
+                "%s %s%s. %s", verb, keys[0], f" and {len(keys) - 1} more" if keys[1:] else "", reason
+            )
 
-    def _fail(self, work: Work, failure: CheckpointFailure) -> None:
-        if failure.final:
-            self.stopped_by = failure.reason
+    def _store(self, unit: Unit, job: Job, *, is_first: bool) -> None:
+        request, store, key = self.request, self.request.store, job.key
+        old, displaced = store.manifest(key), list[JobKey]()
+
+        def check() -> list[JobKey]:
+            displaced[:] = displaced_by(request, unit, store.jobs_of(key.model, key.checkpoint), job)
+            return displaced
+
+        if is_first and (unit.phase or unit.step is not None):
+            check()  # a job that is refused must not move its checkpoint
+        if not self.outcome.stored:
+            self._label()  # the order of phases goes first, since results arrive in any order
+        if is_first:
+            place(request, unit)
+        memo = {**job.memo, "corrections": len(CORRECTIONS), "matrices": matrices_of(job)}
+        resaved = old is not None and unit.owns(old) and has_other_weights(job, old)
+        if unit.step is not None and (resaved or (request.restarted and old is None)):
+            memo["restarted_at"], self.shows_restart = self._began, True
+        elif old is not None and "restarted_at" in old.memo:
+            memo["restarted_at"] = old.memo["restarted_at"]
+        publish(store, replace(job, memo=memo), check)
+        self.outcome.stored.append(key)
+        self.outcome.failed |= (gaps := job.memo.get("failed", {}))
+        if old is not None and (lost := what_is_lost(unit, job, old)):
+            self._losses["Replaced", lost].append(key)
+        for twin in displaced:
+            self._losses["Removed", "It came from the same pass as a probe that is now replaced."].append(
+                twin
+            )
+        for finding in job.findings:
+            if finding.message not in self.said and not (gaps and finding.kind == "gap"):
+                log.warning("%s: %s", request.name if key.model is None else unit, finding.message)
+            self.said.add(finding.message)
+
+    def _skip_if_gone(self, unit: Unit) -> bool:
+        if gone := self.request.is_run and unit.is_gone():
+            log.warning("Skipped %s: it was deleted during the sweep, as a trainer does with old ones.", unit)
+        return gone
+
+    def _fail(self, unit: Unit, failure: Failure) -> None:
+        if isinstance(failure, Fatal) or not self.request.is_run:
+            self.stopped_by = failure
             return
-        self._failures[work] = failure.reason
+        if self._skip_if_gone(unit):
+            return
+        self._failures[unit] = failure
         if self._is_sound:
-            log.warning("Skipped %s: %s", _name(work), failure.reason)
-            self._write_labels()
+            log.warning("Skipped %s: %s", unit, failure)
+            self._label()
         elif self._fail_alike(self._scouts):
-            first = self._scouts[0]
-            reason, source = self._failures[first], first.target.source
-            if source.origin not in reason or self._fail_alike(self.todo):
-                self.stopped_by = reason
-            elif source.revision is not None:
+            first = self._failures[self._scouts[0]]
+            if not isinstance(first, Damaged) or self._fail_alike(self.todo):
+                self.stopped_by = first
+            elif unit.revision is not None:
                 # Damage may be chance, so a folder goes on. From the Hub, each try costs a download.
-                names = ", ".join(scout.target.checkpoint for scout in self._scouts)
-                self.stopped_by = (
-                    f"{reason} {names} all failed so. To try the others, choose them with --match."
-                )
+                names = ", ".join(str(scout.checkpoint) for scout in self._scouts)
+                self.stopped_by = Fatal(f"{first} {names} all failed so. To try the others, use --match.")
 
-    def _fail_alike(self, works: list[Work]) -> bool:
-        if not all(work in self._failures for work in works):
-            return False
-        return len({_without_names(self._failures[work], work) for work in works}) == 1
+    def _fail_alike(self, units: Sequence[Unit]) -> bool:
+        failures = [self._failures.get(unit) for unit in units]
+        return all(failures) and len({failure.fault for failure in failures if failure}) == 1
 
-    def _write_labels(self) -> None:
-        with editing_labels(self._store, self.batch.model) as labels:
-            labels.order_phases(self.batch.phases)
-            labels.family = self.batch.family or labels.family
-            labels.note = labels.note if self.batch.note is None else self.batch.note or None
-            for work in self.batch.works:
-                target = work.target
-                # New checkpoints too: one write here saves one for each. Without rows, a label shows nowhere.
-                if work.is_done or (work.problem is None and target.checkpoint not in labels.step_of):
-                    labels.place(target.checkpoint, target.phase, target.step)
-                if work.is_done:
-                    labels.failures.pop(target.checkpoint, None)
-            for checkpoint in self.batch.vanished:
-                labels.failures.pop(checkpoint, None)
-            labels.failures |= {work.target.checkpoint: reason for work, reason in self._failures.items()}
-        self._is_labelled = True
-
-
-def _name(work: Work) -> str:
-    return f"{work.target.model} at {work.target.checkpoint}"
-
-
-def _without_names(reason: str, work: Work) -> str:
-    source = work.target.source
-    for name in filter(None, (source.origin, source.revision, work.target.checkpoint)):
-        reason = reason.replace(name, "")
-    return reason
+    def _label(self) -> None:
+        write_labels(self.request, {unit: failure.reason for unit, failure in self._failures.items()})

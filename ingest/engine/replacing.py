@@ -1,34 +1,261 @@
-"""What a job may replace."""
+"""The one rule for what a job may replace. `docs/warehouse.md` gives it as a table."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
-from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.writing import Manifest, Store
+from eigenhouse.ingest.engine.failures import Failure
+from eigenhouse.ingest.engine.unit import Guard, Request, Unit
+from eigenhouse.ingest.progress import some_names
+from eigenhouse.ingest.settings import shown
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey
+from eigenhouse.warehouse.writing import Manifest, Store, labels_of
+
+# What release 1's analyzers stored, since its jobs do not say. Any other stored neither kind.
+_DERIVED = {"circuits": {"W_QK", "W_OV"}, "whole_layers": {f"W_{kind}_layer" for kind in "QKVO"}}
 
 
-def refuse_other_source(
-    store: Store,
-    model: str,
-    checkpoint: str,
-    source: str,
-    *,
-    flag: str,
-    weights_hash: Callable[[], str | None],
-) -> None:
-    """Stop two sets of weights from meeting under a default name. `flag` is what would part them.
+def displaced_by(
+    request: Request, unit: Unit, stored: Sequence[Manifest], job: Job | None = None
+) -> list[JobKey]:
+    """Raise if storing would lose or mix results. Otherwise return the jobs, of other keys, that must go.
 
-    Weights that only moved are the same source. Their hash is asked for only when paths differ.
+    `stored` are the jobs of the unit's checkpoint. This is asked before the unit is computed, and again with
+    each `job` as it is published, for what only rows can show.
     """
-    for manifest in store.jobs_of(model, checkpoint):
-        stored_hash = manifest.checkpoint_facts.get("weights_hash")
-        if manifest.source != source and (stored_hash is None or stored_hash != weights_hash()):
-            raise other_source_error(manifest, source, flag)
+    if job is None:
+        if unit.begins_run and not request.force:
+            _refuse_second_run(request.store, unit)
+        if unit.todo:
+            _refuse_other_source(request, unit, stored)
+            _refuse_other_step(request.store, unit, stored)
+            _refuse_other_probe(unit, stored)
+        return []
+    twins = _stale_twins(job, stored)
+    staying = [other for other in stored if other.key not in (job.key, *twins)]
+    _refuse_other_kind(request.store, job, stored)
+    _refuse_same_rows(job, staying)
+    _refuse_contradiction(job, staying)
+    return twins
 
 
-def other_source_error(stored: Manifest, source: str, flag: str) -> EigenhouseError:
-    """Return the refusal to let `source` replace `stored` through a default name."""
-    return EigenhouseError(
-        f"{stored.key.model} at {stored.key.checkpoint} is already stored from {stored.source}, and this is "
-        f"{source}. To keep both, pass {flag} with another name. To replace it, pass both --model and "
-        "--checkpoint."
+def twin_key(key: JobKey, suffix: str) -> JobKey:
+    """Return the key of a further probe from the same pass, such as the one before rotation."""
+    return key._replace(probe=f"{key.probe}{suffix}") if suffix else key
+
+
+def matrices_of(job: Job) -> list[str]:
+    """Return the matrices that a job has rows of."""
+    tables = (rows for rows in job.rows.values() if job.key.model and "matrix" in rows.column_names)
+    return sorted({str(name) for rows in tables for name in rows["matrix"].unique().to_pylist()})
+
+
+def has_other_weights(job: Job, old: Manifest) -> bool:
+    """Return whether both jobs know their weights, and these differ."""
+    hashes = {job.checkpoint_facts.weights_hash, old.checkpoint_facts.get("weights_hash")}
+    return None not in hashes and len(hashes) > 1
+
+
+def what_is_lost(unit: Unit, job: Job, old: Manifest) -> str | None:
+    """Return how the job that was replaced differed, if it did."""
+    layers, heads = (
+        job.settings.get("layers"),
+        sorted({*old.memo.get("heads", ())} - {*job.memo.get("heads", ())}),
     )
+    had = old.settings.get("layers") or range(old.checkpoint_facts.get("n_layers") or 0)
+    changed = [
+        n
+        for n in {**old.settings, **job.settings}
+        if shown(old.settings.get(n)) != shown(job.settings.get(n))
+    ]
+    if old.fingerprint == job.fingerprint:
+        return None
+    if not unit.owns(old) and old.memo.get("digest") != unit.digest:
+        return f"It no longer has the rows of {old.source}."
+    if has_other_weights(job, old):
+        mixing = " Unless this run resumes that one, the curve mixes two runs: give each its own model name."
+        return f"It was stored with other weights.{mixing if unit.step is not None else ''}"
+    if heads:
+        return f"{len(heads)} of its heads, such as {heads[0]}, are gone. To keep both, pass --probe."
+    if isinstance(layers, list | tuple) and not set(had) <= set(layers):
+        return "These results replace those of other layers. To have them all, give --layers all of them."
+    if _probe_of(old.settings).get("digest") != _probe_of(job.settings).get("digest"):
+        return "The probe had another text or shape."
+    settings = ", ".join(f"{name} = {shown(old.settings.get(name))}" for name in changed if name != "probe")
+    return f"It had {settings}." if settings else "Its input has changed."
+
+
+def refuse_rivals(request: Request, claims: dict[Any, tuple[str, Any]]) -> None:
+    """Refuse a request that would take turns with an earlier one of its project. Else add it to `claims`."""
+    own: dict[Any, tuple[str, Any]] = {}
+    for unit in request.units:
+        source = unit.origin if unit.revision is None else f"{unit.origin}@{unit.revision[:12]}"
+        own |= {key: (source, settings) for key, settings in unit.wanted.items()}
+        if unit.is_whole_checkpoint:
+            own[str(unit)] = source, None
+    for place, (source, settings) in own.items():
+        first, first_settings = claims.get(place, (source, settings))
+        if (first, first_settings) != (source, settings):
+            rivals = f"Both {first} and {source} would be stored as {place}"
+            clash = rivals if first != source else f"Two entries ask for {place} with different settings"
+            raise Failure(
+                f"{clash}. Give one of them another `model`, `checkpoint` or probe in the project file."
+            )
+    claims |= own
+
+
+def _refuse_other_source(request: Request, unit: Unit, stored: Sequence[Manifest]) -> None:
+    if (guard := unit.guard) is None:
+        return
+    for other in stored:
+        if (guard.scope != "job" or other.key in unit.todo) and not (unit.owns(other) or unit.matches(other)):
+            raise _already_stored(other, unit, guard, f"replace it, pass {guard.to_replace}")
+    if guard.scope == "model" and unit is next(one for one in request.units if one.todo):
+        units = {one.checkpoint: one for one in request.units if one.problem is None}
+        others = [other for other in request.store.jobs_of(unit.model) if not unit.owns(other)]
+        # A run that moved shows it by any one checkpoint.
+        if others and not any(
+            o.key.checkpoint in units and units[o.key.checkpoint].matches(o) for o in others
+        ):
+            raise _already_stored(others[0], unit, guard, "add to it, pass that name")
+
+
+def _already_stored(other: Manifest, unit: Unit, guard: Guard, remedy: str) -> Failure:
+    table = other.key.analyzer.removeprefix(METADATA_PREFIX)
+    what = f"The table {table}" if unit.model is None else f"{other.key.model} at {other.key.checkpoint}"
+    return Failure(
+        f"{what} is already stored from {other.source}, and this is {unit.origin}. To keep both, pass "
+        f"{guard.to_keep} with another name. To {remedy}."
+    )
+
+
+def _refuse_other_step(store: Store, unit: Unit, stored: Sequence[Manifest]) -> None:
+    if not (unit.place_is_given and stored):
+        return
+    labels, name = labels_of(store, str(unit.model)), str(unit.checkpoint)
+    phase, step = labels.phase_of.get(name), labels.step_of.get(name)
+    moves = any(None not in pair and pair[0] != pair[1] for pair in ((phase, unit.phase), (step, unit.step)))
+    if moves and any(unit.owns(other) and not unit.matches(other) for other in stored):
+        then, now = (
+            "-".join(str(part) for part in (p, s is not None and f"step-{s}") if part)
+            for p, s in ((phase, step), (unit.phase, unit.step))
+        )
+        raise Failure(
+            f"{unit} holds {then} of {unit.origin}, which has been saved over since. To keep both, pass "
+            f"--checkpoint {now}. To drop {then}, use `eigenhouse rm` first."
+        )
+
+
+def _refuse_second_run(store: Store, unit: Unit) -> None:
+    labels = labels_of(store, str(unit.model))
+    names = {str(job.key.checkpoint) for job in store.jobs_of(unit.model)}
+    steps = [labels.step_of.get(name, 0) for name in names if labels.phase_of.get(name) == unit.phase]
+    if any(steps):
+        raise Failure(
+            f"{unit.model} is already stored up to step {max(steps)}, and this run starts from 0, so its "
+            "curve would mix two runs. Give it another `model` or `phase`, remove the first with "
+            "`eigenhouse rm`, or pass force=True to replace it step by step."
+        )
+
+
+def _refuse_other_probe(unit: Unit, stored: Sequence[Manifest]) -> None:
+    for key in unit.todo:
+        probe = _probe_of(unit.wanted[key])
+        for other in stored:
+            before = _probe_of(other.settings)
+            if not (probe and before) or other.key.probe != key.probe or before["digest"] == probe["digest"]:
+                continue
+            if before["source"] != probe["source"] and key.probe not in unit.named_probes:
+                raise Failure(
+                    f"The probe {key.probe} is already stored from {before['source']}, and this is "
+                    f"{probe['source']}. Pass --probe with another name to keep both, or with that name to "
+                    "replace it."
+                )
+            if other.key not in unit.todo:
+                raise Failure(
+                    f"{other.key} is of another input, and one probe cannot hold two. Pass --probe with "
+                    f"another name, repeat that job too with --analyzer {other.key.analyzer}, or remove it."
+                )
+
+
+def _probe_of(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    return probe if isinstance(probe := settings.get("probe"), Mapping) else {}
+
+
+def _stale_twins(job: Job, stored: Sequence[Manifest]) -> list[JobKey]:
+    old = next((other for other in stored if other.key == job.key), None)
+    named = [twin_key(job.key, suffix) for suffix in (old.memo.get("suffixes", ()) if old else ())]
+    kept = [twin_key(job.key, suffix) for suffix in job.memo.get("suffixes", ())]
+    # Release 1 could leave a twin that its probe no longer names.
+    left = [o.key for o in stored if o.key == twin_key(job.key, "-pre-rope") and _stage(o) == "pre_rope"]
+    return [other.key for other in stored if other.key in (*named, *left) and other.key not in kept]
+
+
+def _stage(job: Manifest) -> str | None:
+    return (job.probe_facts or {}).get("stage")
+
+
+def _refuse_other_kind(store: Store, job: Job, stored: Sequence[Manifest]) -> None:
+    """Refuse to take a name that something of the user's own holds."""
+    for old in (other for other in stored if other.key == job.key):
+        if job.probe_facts and job.probe_facts.stage == "pre_rope" and _stage(old) != "pre_rope":
+            raise Failure(f"{job.key.probe} is a probe of its own. Pass another --probe, or remove that one.")
+        if job.memo.get("built_in") and not old.memo.get("built_in"):
+            raise Failure(
+                f"{job.key} came from your own analyzer, and this is Eigenhouse's of that name. Install "
+                "yours again, or remove its results with `eigenhouse rm`."
+            )
+    tables = {table.name.lower() for table in job.custom_tables}
+    for name in tables if job.key.model is not None else ():
+        if store.manifest(JobKey(None, None, METADATA_PREFIX + name)):
+            raise Failure(f"{job.key} writes to {name}, a metadata table. Rename either.")
+    for other in store.listing().manifests if job.key.model is None else ():
+        if other.key.model is not None and (taken := tables & {t.name.lower() for t in other.custom_tables}):
+            raise Failure(
+                f"The analyzer {other.key.analyzer} writes to {min(taken)}. Pass --table with another name."
+            )
+
+
+def _refuse_same_rows(job: Job, staying: Sequence[Manifest]) -> None:
+    for other in staying:
+        tables = {file.table for file in other.files} & set(job.rows)
+        if not tables or other.key.probe != job.key.probe:
+            continue
+        if job.key.probe is not None:
+            raise Failure(
+                f"{other.key} already holds rows of {min(tables)}, and storing these beside them would count "
+                "heads twice. Pass another --probe, or remove that one with `eigenhouse rm`."
+            )
+        ours = set(matrices_of(job))
+        theirs = other.memo.get(
+            "matrices", _DERIVED.get(other.key.analyzer, ours.difference(*_DERIVED.values()))
+        )
+        if twice := sorted(ours.intersection(theirs)):
+            raise Failure(
+                f"{other.key} already holds {some_names(twice)}, and {job.key.analyzer} would count them "
+                "twice. Pass another --model, or remove that one with `eigenhouse rm`."
+            )
+
+
+def _refuse_contradiction(job: Job, staying: Sequence[Manifest]) -> None:
+    if job.checkpoint_facts.architecture or job.checkpoint_facts.weights_hash:
+        return  # it was measured too
+    import pyarrow.compute as pc
+
+    claimed = {name: value for name, value in asdict(job.checkpoint_facts).items() if value is not None}
+    for other in staying:
+        facts = other.checkpoint_facts
+        if not (facts.get("architecture") or facts.get("weights_hash")):
+            continue
+        clashes = [(f, f"{f} = {value}") for f, value in claimed.items() if facts.get(f) not in (None, value)]
+        for rows in job.rows.values():
+            for column in {"layer", "head"}.intersection(rows.column_names):
+                count, highest = facts.get(f"n_{column}s"), pc.max(rows[column]).as_py()
+                if count and highest is not None and highest >= count:
+                    clashes.append((f"n_{column}s", f"a {column} {highest}"))
+        if clashes:
+            fact, claim = clashes[0]
+            raise Failure(
+                f"{job.source} has {claim}, but {job.key.model} at {job.key.checkpoint} was measured with "
+                f"{fact} = {facts[fact]}. If it is another model, pass --model with another name."
+            )

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from eigenhouse.ingest.models.running.configs import explained
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.foreign import explained
+from eigenhouse.ingest.options import ProbeOptions
 from eigenhouse.ingest.probes.identity import ProbeInput, data_format
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.ingest.tabular.delimited import read_delimited
@@ -31,7 +31,7 @@ _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
 Rows = Iterable[dict[str, Any]]
 
 
-def read_documents(probe: ProbeInput, options: Options) -> Iterator[str]:
+def read_documents(probe: ProbeInput, options: ProbeOptions) -> Iterator[str]:
     """Yield the chosen column's texts in order, without the blank ones."""
     name, column = probe.identity.source, ""
     one_file = probe.path is not None and probe.path.is_file()
@@ -55,7 +55,7 @@ def read_documents(probe: ProbeInput, options: Options) -> Iterator[str]:
                 yield document
 
 
-def _open_splits(probe: ProbeInput, options: Options) -> dict[str, Rows]:
+def _open_splits(probe: ProbeInput, options: ProbeOptions) -> dict[str, Rows]:
     path, config = probe.path, options.dataset_config
     if path is None:
         return _streamed(probe.identity.source, name=config, revision=probe.commit)

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.options import ProbeOptions
 from eigenhouse.ingest.sources.hashing import file_hash
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import fingerprint
@@ -42,12 +42,12 @@ class ProbeInput:
     commit: str | None  # of a Hub dataset; reading any other would break the digest
 
 
-def identify_probe(options: Options) -> ProbeIdentity:
+def identify_probe(options: ProbeOptions) -> ProbeIdentity:
     """Return the identity of the probe that `options` describe."""
     return locate_probe(options).identity
 
 
-def locate_probe(options: Options) -> ProbeInput:
+def locate_probe(options: ProbeOptions) -> ProbeInput:
     """Find the probe's input and shape. A local input is hashed; a Hub dataset is pinned to a commit."""
     path, commit, shape = _local_path(options), None, (DEFAULT_SEQUENCES, DEFAULT_CONTEXT)
     if path is not None:
@@ -90,7 +90,7 @@ def data_format(path: Path) -> str | None:
     return found[2].lower() if found else None
 
 
-def _local_path(options: Options) -> Path | None:
+def _local_path(options: ProbeOptions) -> Path | None:
     inputs = {"--text": options.text, "--token-ids": options.token_ids, "--dataset": options.dataset}
     for flag, given in inputs.items():
         if given is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from eigenhouse.ingest.models.running.configs import explained
+from eigenhouse.ingest.foreign import explained
 from eigenhouse.ingest.probes.identity import data_format
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.text import stream_encoding

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eigenhouse.ingest.models.running.configs import explained
+from eigenhouse.ingest.foreign import explained
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import Finding
 

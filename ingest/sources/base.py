@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
-
-if TYPE_CHECKING:
-    from eigenhouse.ingest.sources.live import LiveModel
+from typing import Protocol
 
 
 class Source(Protocol):
@@ -34,5 +31,5 @@ class Source(Protocol):
     def digest(self) -> str:
         """Return a token of the content (weights, config and tokenizer). It may read, but not download."""
 
-    def fetch(self, *, weights: bool, tokenizer: bool) -> Path | LiveModel:
-        """Return a local folder or weights file with the config and the parts asked for."""
+    def fetch(self, *, weights: bool, tokenizer: bool) -> Path | Source:
+        """Return a folder or weights file with the config and the parts asked for. A live model stays."""

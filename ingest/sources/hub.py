@@ -8,7 +8,6 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.files import (
@@ -18,9 +17,9 @@ from eigenhouse.ingest.sources.files import (
     require_weight_files,
     weight_files,
 )
-from eigenhouse.ingest.sources.hub_access import HubFault, HubUnreachable, Repo, ask_hub, call_hub
+from eigenhouse.ingest.sources.hub_access import HubFault, HubUnreachable, Repo, ask_hub, download
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.files import read_document, replacing
+from eigenhouse.warehouse.files import read_document
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,14 @@ class HubSource:
             return self._download(names)
         folder = self._download(names + self._weight_files())
         if self.scratch is None:
-            self._remember_ref()
+            # A download by commit leaves no note of the branch, which offline mode needs to find it again.
+            with suppress(EigenhouseError, OSError):
+                if (
+                    cached := locate_in_cache(self.origin, self.ref)
+                ) is None or cached.revision != self.revision:
+                    download(
+                        Repo(self.origin, self.ref), next(iter(names), self._weight_files()[0]), self.ref
+                    )
         return folder
 
     @functools.cached_property
@@ -79,28 +85,18 @@ class HubSource:
 
     def _download(self, names: list[str]) -> Path:
         """Return a folder that holds these files."""
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import try_to_load_from_cache
 
-        cached = _cache_folder(self.origin) / "snapshots" / self.revision
-        missing = [name for name in names if not (cached / name).is_file()]
+        cached = [try_to_load_from_cache(self.origin, name, revision=self.revision) for name in names]
+        missing = [name for name, path in zip(names, cached, strict=True) if not isinstance(path, str)]
         if not missing:
-            return cached
+            return Path(str(cached[0])).parent
         if self.scratch is None and any(name.endswith(WEIGHT_SUFFIXES) for name in missing):
             log.info("Downloading %s", self.origin)
         # The Hub's own bars would garble ours, which takes over sys.stderr while it shows.
-        bar = None if self.scratch is None and sys.stderr is sys.__stderr__ else _hidden_bar()
-        download = functools.partial(
-            hf_hub_download, self.origin, revision=self.revision, cache_dir=self.scratch, tqdm_class=bar
-        )
-        repo = Repo(self.origin, self.ref)
-        paths = [call_hub(repo, functools.partial(download, name)) for name in names]
-        return Path(str(paths[0])).parent
-
-    def _remember_ref(self) -> None:
-        # A download by commit leaves no note of the branch, which offline mode needs to find it again.
-        if _cached_commit(self.origin, self.ref) != self.revision:
-            with suppress(OSError), replacing(_cache_folder(self.origin) / "refs" / self.ref) as temporary:
-                temporary.write_text(self.revision)
+        show, repo = self.scratch is None and sys.stderr is sys.__stderr__, Repo(self.origin, self.ref)
+        paths = [download(repo, name, self.revision, cache=self.scratch, show=show) for name in names]
+        return paths[0].parent
 
 
 def could_be_hub_id(text: str) -> bool:
@@ -125,13 +121,16 @@ def locate_on_hub(repo_id: str, revision: str | None) -> HubSource:
 
 def locate_in_cache(repo_id: str, revision: str | None) -> HubSource | None:
     """Return the copy in the user's Hugging Face cache, if that holds the weights."""
+    from huggingface_hub import snapshot_download
+
     ref = revision or "main"
-    commit = _cached_commit(repo_id, ref)
     with suppress(OSError, ValueError):
-        snapshot = _cache_folder(repo_id) / "snapshots" / commit
+        snapshot = Path(
+            str(snapshot_download(repo_id, revision=ref, local_files_only=True, allow_patterns=[]))
+        )
         files = tuple(sorted(path.name for path in snapshot.iterdir() if path.is_file()))
         if weight_files(files):
-            return HubSource(repo_id, commit, is_runnable(files), ref, files, cache_only=True)
+            return HubSource(repo_id, snapshot.name, is_runnable(files), ref, files, cache_only=True)
     return None
 
 
@@ -144,13 +143,6 @@ def resolve(repo_id: str, revision: str | None) -> tuple[str, tuple[str, ...]]:
     return str(info.sha), tuple(sorted(name for name in names if "/" not in name))
 
 
-def _cached_commit(repo_id: str, ref: str) -> str:
-    """Return the commit that the cache has noted for a branch or tag, or else `ref`, which may be one."""
-    with suppress(OSError, ValueError):
-        return (_cache_folder(repo_id) / "refs" / ref).read_text().strip()
-    return ref
-
-
 def _shards_in(index: Path) -> set[str]:
     # A damaged index names none. The reader of weights then says what is wrong with it.
     with suppress(EigenhouseError):
@@ -160,29 +152,17 @@ def _shards_in(index: Path) -> set[str]:
     return set()
 
 
-def _hidden_bar() -> Any:
-    from huggingface_hub.utils.tqdm import tqdm
-
-    return functools.partial(tqdm, disable=True)
-
-
-def _cache_folder(repo_id: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_HUB_CACHE).expanduser() / "--".join(["models", *repo_id.split("/")])
-
-
 def _require_weights(repo_id: str, ref: str, files: tuple[str, ...]) -> list[str]:
-    download = f"`hf download {repo_id} --local-dir DIR`"
+    command = f"`hf download {repo_id} --local-dir DIR`"
     if not (found := weight_files(files)):
         raise EigenhouseError(
             f"{repo_id} has no safetensors or PyTorch weights at the top of {ref}. If they are on other "
             "branches, name one with --revision, or use `eigenhouse ingest sweep`. If they are in a "
-            f"subfolder, run {download} and give its path."
+            f"subfolder, run {command} and give its path."
         )
     try:
         return require_weight_files(files, f"{repo_id}@{ref}")
     except EigenhouseError as error:
         if found[0].endswith(".gguf"):
             raise
-        raise EigenhouseError(f"{error} Either way, run {download} first.") from error
+        raise EigenhouseError(f"{error} Either way, run {command} first.") from error

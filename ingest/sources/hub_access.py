@@ -1,14 +1,17 @@
-"""Calls to the Hugging Face Hub: retried where that can help, and explained where it cannot."""
+"""Calls to the Hugging Face Hub, and what their failures mean to a user."""
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from json import JSONDecodeError
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
@@ -47,34 +50,62 @@ class Repo:
 
 
 def ask_hub(repo: Repo, question: Callable[[], T]) -> T:
-    """Return the result of a short call, such as a listing. huggingface_hub gives those no time limit."""
+    """Return the result of a listing. huggingface_hub neither retries those nor gives them a time limit."""
     from huggingface_hub import constants
 
     seconds = _ANSWER_SECONDS if constants.ENDPOINT in _answered else FIRST_ANSWER_SECONDS
-    return call_hub(repo, lambda: in_background(question).result(seconds))
-
-
-def call_hub(repo: Repo, call: Callable[[], T]) -> T:
-    """Return the result of a call that may take long, such as a download."""
-    from huggingface_hub import constants
-
     waits = iter(RETRY_WAITS)
     while True:
-        try:
-            result = call()
-        except Exception as raised:
-            error = _root(raised)
-            if not _is_from_hub(error):
-                raise
-            wait = next(waits, None)
-            if wait is None or not _may_pass(error):
-                raise _explain(repo, error) from raised
-            wait = max(wait, min(_asked_wait(error), _LONGEST_WAIT))
-            log.warning("%s: %s. Trying again in %.0f s.", repo.id, _brief(error), wait)
-            time.sleep(wait)
-        else:
-            _answered.add(constants.ENDPOINT)
-            return result
+        with _explaining(repo):
+            try:
+                answer = in_background(question).result(seconds)
+            except Exception as error:
+                if not _may_pass(error) or (wait := next(waits, None)) is None:
+                    raise
+                wait = max(wait, min(_asked_wait(error), _LONGEST_WAIT))
+                log.warning("%s: %s. Trying again in %.0f s.", repo.id, _brief(error), wait)
+                time.sleep(wait)
+            else:
+                _answered.add(constants.ENDPOINT)
+                return answer
+
+
+def download(repo: Repo, name: str, commit: str, *, cache: Path | None = None, show: bool = False) -> Path:
+    """Return a file's local path. Resuming and retrying are left to huggingface_hub."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    bar: Any = None if show else functools.partial(tqdm, disable=True)
+    with _explaining(repo):
+        path = hf_hub_download(
+            repo.id, name, revision=commit, repo_type=repo.kind, cache_dir=cache, tqdm_class=bar
+        )
+    return Path(str(path))
+
+
+@contextmanager
+def _explaining(repo: Repo) -> Iterator[None]:
+    """Turn the Hub's failures into messages."""
+    import httpx2
+    from huggingface_hub import errors
+
+    own = errors.HFValidationError, errors.FileMetadataError, errors.EntryNotFoundError, JSONDecodeError
+    try:
+        yield
+    except Exception as raised:
+        # A download reports any failure to reach its file as "not in the cache", with the true cause.
+        error = (raised.__cause__ or raised) if isinstance(raised, errors.LocalEntryNotFoundError) else raised
+        # A transfer that was cut short has no class of its own, over HTTP or from hf_xet.
+        signs = (
+            "Consistency check failed",
+            "File reconstruction error",
+            "CAS Client Error",
+            "Data integrity",
+        )
+        is_cut = any(sign in str(error) for sign in signs) or type(error).__module__ == "hf_xet"
+        if is_cut or isinstance(error, (httpx2.HTTPError, ConnectionError, TimeoutError, *own)):
+            raise _explain(repo, error) from raised
+        raise
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
@@ -89,29 +120,6 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-def _root(error: BaseException) -> BaseException:
-    # A download reports any failure to reach its file as "not in the cache", with the reason as the cause.
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
-    return (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
-
-
-def _is_from_hub(error: BaseException) -> bool:
-    import httpx2
-    from huggingface_hub import errors
-
-    own = errors.HFValidationError, errors.FileMetadataError, errors.EntryNotFoundError, JSONDecodeError
-    if isinstance(error, (httpx2.HTTPError, ConnectionError, TimeoutError, *own)):
-        return True
-    return _is_cut_short(error) or type(error).__module__ == "hf_xet"
-
-
-def _is_cut_short(error: BaseException) -> bool:
-    # It has no class of its own: over HTTP it is an OSError, and from hf_xet a RuntimeError.
-    signs = ("Consistency check failed", "File reconstruction error", "CAS Client Error", "Data integrity")
-    return type(error) in (OSError, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
 def _status(error: BaseException) -> int | None:
@@ -135,8 +143,7 @@ def _may_pass(error: BaseException) -> bool:
         return status in (408, 429) or status >= 500
     if _cannot_connect(error):
         return constants.ENDPOINT in _answered
-    # hf_xet, which carries most weights, reports lost connections, 429 and 5xx as a plain ConnectionError.
-    return isinstance(error, httpx2.TransportError | ConnectionError) or _is_cut_short(error)
+    return isinstance(error, httpx2.TransportError)
 
 
 def _asked_wait(error: BaseException) -> float:

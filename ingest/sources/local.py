@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,10 @@ class LocalSource:
     @property
     def runnable(self) -> bool:
         return self.path.is_dir() and is_runnable(self._names)
+
+    def is_gone(self) -> bool:
+        """Return whether it has been deleted since it was found."""
+        return not os.path.lexists(self.path)
 
     def stamp(self) -> str:
         # Copying can keep a file's size and mtime, but nothing keeps its ctime.

@@ -2,12 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES
 from eigenhouse.ingest.sources.hub import could_be_hub_id, locate_on_hub
-from eigenhouse.ingest.sources.live import LiveModel
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -24,12 +22,8 @@ def local_path(source: str | os.PathLike[str]) -> Path | None:
     )
 
 
-def locate(
-    source: Any, revision: str | None = None, *, tokenizer: Any = None, n_heads: int | None = None
-) -> Source:
-    """Return the source for a path, a Hub id, or a model or state dict in memory."""
-    if not isinstance(source, str | os.PathLike):
-        return LiveModel(source, tokenizer, n_heads)
+def locate(source: str | os.PathLike[str], revision: str | None = None) -> Source:
+    """Return the source for a path or a Hub id."""
     path = local_path(source)
     if path is None:
         return locate_on_hub(str(source), revision)

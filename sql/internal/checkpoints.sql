@@ -1,11 +1,13 @@
 -- The `checkpoints` table: each fact from the latest job that knew it, placed in training order.
+-- A job that read the model itself outranks an import.
 create view checkpoints as
 with facts as (
     select
         model,
         checkpoint,
         arg_max(
-            columns(* exclude (model, checkpoint, published_at, restarted_at, highest_layer)), published_at
+            columns(* exclude (model, checkpoint, published_at, restarted_at, highest_layer)),
+            (coalesce(weights_hash, architecture) is not null, published_at)
         )
     from internal.stored_checkpoint_facts
     group by model, checkpoint

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from eigenhouse.demo import grokking, run, toys
+from eigenhouse.demo import grokking, toys
 from eigenhouse.ingest import ingest_model, run_project
 from eigenhouse.ingest.engine import in_process
 from eigenhouse.warehouse import connect, remove
@@ -47,7 +47,7 @@ def models():
     return {name for (name,) in connect().sql("select model from checkpoints").fetchall()}
 
 
-def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub, cli, monkeypatch, warehouse):
+def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub, cli, monkeypatch):
     with monkeypatch.context() as offline:
         offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         ran = cli("demo", "--if-empty")
@@ -55,13 +55,12 @@ def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub,
         assert ran.err.startswith("Warning: The Hugging Face Hub is out of reach: going on without gpt2.")
         assert len(models()) == 4
         assert cli("demo", "--if-empty").out == ""
-    remove("pythia-70m")
     assert cli("demo", "--if-empty").out.endswith("2 stored, 2 up to date\n")
-    assert models() == {"modular-addition", "tiny-rope-lm", "SmolLM2-135M", "gpt2"}
-    assert not (warehouse / run.UNFINISHED).exists()
+    assert models() == {"modular-addition", "tiny-rope-lm", "SmolLM2-135M", "pythia-70m", "gpt2"}
     hub.requests.clear()
     assert cli("demo", "--if-empty") == (0, "", "")
     assert not hub.requests
+    remove("pythia-70m")
     assert cli("demo").out.endswith("2 stored, 12 up to date\n")
 
 
@@ -78,10 +77,10 @@ def test_a_download_that_fails_is_left_for_later(hub, cli):
 def test_an_interrupted_demo_is_finished_unless_the_user_has_moved_on(hub, cli, monkeypatch, made):
     compute = in_process.compute
 
-    def interrupted(task, subject):
-        if task.target.model == "tiny-rope-lm":
+    def interrupted(unit, *following):
+        if unit.model == "tiny-rope-lm":
             raise KeyboardInterrupt
-        return compute(task, subject)
+        return compute(unit, *following)
 
     with monkeypatch.context() as patch:
         patch.setattr(in_process, "compute", interrupted)

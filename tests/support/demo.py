@@ -25,7 +25,7 @@ def save_stand_ins(folder: Path):
     import transformers
 
     from eigenhouse.demo.language_model import byte_tokenizer
-    from eigenhouse.ingest.models.running.configs import quiet
+    from eigenhouse.ingest.foreign import quiet
 
     for hub_id, (model_type, settings) in STAND_INS.items():
         config = transformers.AutoConfig.for_model(model_type, **settings)

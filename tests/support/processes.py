@@ -17,7 +17,7 @@ context.set_forkserver_preload(
         "eigenhouse.cli.app",
         "eigenhouse.ingest.commands.model",
         "eigenhouse.ingest.models.running.runner",
-        "eigenhouse.ingest.analyzers.position_pca.fitting",
+        "eigenhouse.ingest.analyzers.position_pca.observer",
         "eigenhouse.ingest.models.running.loading",
         "eigenhouse.ingest.analyzers.spectra.measure",
         "eigenhouse.warehouse.connection",

@@ -1,46 +1,81 @@
 """Do a head's principal components track token position?"""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from pydantic import Field, PlainSerializer, model_validator
+from pydantic.dataclasses import dataclass
+
+from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Result
+from eigenhouse.ingest.options import Length
+from eigenhouse.ingest.settings import CONFIG, Count, Index, OneOrMany, Settings, Use
+from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.tables.activations import ACTIVATION_TABLES
 
 if TYPE_CHECKING:
-    from eigenhouse.ingest.analyzers.registry import Result
+    from eigenhouse.ingest.analyzers.options import Options
     from eigenhouse.ingest.analyzers.subject import Subject
-    from eigenhouse.ingest.options import Options
 
+_ALWAYS = Use(always=True)
 _AVERAGED = ("explained_variance", "r_q", "r_k")
 
 
-class PositionPCA:
-    """Runs the model on a probe and fits each head's queries and keys, with error bars and a control."""
+@dataclass(frozen=True, kw_only=True, config=CONFIG)
+class PcaSettings(Settings):
+    """The options of `position_pca`. A project gives them with each probe."""
+
+    pre_rope: Annotated[bool, Field(description="Also measure before rotation."), _ALWAYS] = False
+    rope_control: Annotated[bool, Field(description="Compute what rotation alone would give."), _ALWAYS] = (
+        True
+    )
+    forecast: Annotated[
+        Sequence[Length],
+        OneOrMany,
+        PlainSerializer(lambda lengths: sorted(set(lengths))),
+        Field(description="Extend the control to this context; repeatable."),
+        Use(always=True, metavar="LENGTH"),
+    ] = ()
+    components: Annotated[
+        Count | None, Field(description="Principal components to keep. Default: 10."), _ALWAYS
+    ] = None
+    projections: Annotated[
+        Index, Field(description="Heads to keep sample points of, most positional first."), _ALWAYS
+    ] = 8
+
+    @model_validator(mode="after")
+    def _forecast_has_its_control(self) -> "PcaSettings":
+        if self.forecast and not self.rope_control:
+            raise EigenhouseError("--forecast extends the RoPE-only control. Leave out --no-rope-control.")
+        return self
+
+
+class PositionPCA(Analyzer):
+    """Fits each head's queries and keys, with error bars and a control."""
 
     name = "position_pca"
     needs = "activations"
     tables: tuple[Table, ...] = ACTIVATION_TABLES
+    Settings = PcaSettings
 
-    def settings(self, options: Options) -> dict[str, Any]:
-        return {
-            "version": 1,
-            "layers": None if options.layers is None else list(options.layers),
-            "dtype": options.dtype,
-            "components": options.components,
-            "pre_rope": options.pre_rope,
-            "rope_control": options.rope_control,
-            "forecast": sorted(set(options.forecast)),
-            "projections": options.projections,
-        }
+    def observe(self, subject: "Subject") -> Observer:
+        from eigenhouse.ingest.analyzers.position_pca.observer import PcaObserver
 
-    def analyze(self, subject: Subject) -> list[Result]:
-        from eigenhouse.ingest.analyzers.position_pca.fitting import make_results
-        from eigenhouse.ingest.models.running.runner import capture
+        return PcaObserver(subject.model, subject.tokens, subject.settings(self))
 
-        tokens = subject.tokens
-        return make_results(capture(subject.model, tokens, subject.options), tokens, subject.options)
+    def held_bytes(self, config: Any, options: "Options") -> int:
+        """Return the size of the moments of a model with this text config."""
+        from eigenhouse.ingest.math.jackknife import MAX_GROUPS
+
+        n_heads = getattr(config, "num_attention_heads", None)
+        if not isinstance(n_heads, int) or n_heads < 1:
+            return 0
+        width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // n_heads
+        n_layers = len(options.layers) if options.layers else config.num_hidden_layers
+        n_sets = MAX_GROUPS + (MAX_GROUPS if options.pre_rope else 1)
+        n_keys = getattr(config, "num_key_value_heads", None) or n_heads
+        return int(8 * n_sets * n_layers * (n_heads + n_keys) * (width + 2) ** 2)
 
     def get_summary_keys(self) -> list[str]:
         return ["n_heads", *(f"mean_{column}" for column in _AVERAGED)]

@@ -1,4 +1,4 @@
-"""From a capture to results: the fits of each stage, the control, and what to warn of."""
+"""From a recording to results: the fits of each stage, the control, and what to warn of."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Stage
+from eigenhouse.ingest.analyzers.interface import Result
+from eigenhouse.ingest.analyzers.position_pca import PcaSettings
+from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Recording, Stage
 from eigenhouse.ingest.analyzers.position_pca.rows import QKRows, positional_strength
-from eigenhouse.ingest.analyzers.registry import Result
 from eigenhouse.ingest.math.moments import Moments, MomentStream
 from eigenhouse.ingest.math.pca import (
     DEFAULT_COMPONENTS,
@@ -23,8 +24,6 @@ from eigenhouse.ingest.math.pca import (
     supported_components,
 )
 from eigenhouse.ingest.math.rope import Pairing, rotate_moments
-from eigenhouse.ingest.models.running.runner import Capture
-from eigenhouse.ingest.options import Options
 from eigenhouse.ingest.probes.tokens import Tokens
 from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
@@ -42,9 +41,9 @@ class _LayerFit:
     controls: dict[int, JointFit]  # by context length
 
 
-def make_results(captured: Capture, tokens: Tokens, options: Options) -> list[Result]:
+def make_results(recording: Recording, tokens: Tokens, options: PcaSettings) -> list[Result]:
     """Return the result after rotation and, if it was asked for and can be had, the one before."""
-    records = captured.layers
+    records = recording.layers
     findings = [*tokens.findings, *_rotation_findings(records, options)]
     after = {layer: record.after for layer, record in records.items()}
     # Where a layer does not rotate, before is the same as after.
@@ -54,24 +53,26 @@ def make_results(captured: Capture, tokens: Tokens, options: Options) -> list[Re
         if record.before is not None or record.uses_rope is False
     }
     controlled = options.rope_control and any(record.uses_rope for record in records.values())
-    results = [_result(captured, tokens, options, after, before if controlled else {}, "post_rope", findings)]
+    results = [
+        _result(recording, tokens, options, after, before if controlled else {}, "post_rope", findings)
+    ]
     if options.pre_rope and before:
-        result = _result(captured, tokens, options, before, {}, "pre_rope", findings)
+        result = _result(recording, tokens, options, before, {}, "pre_rope", findings)
         results.append(replace(result, probe_suffix=PRE_ROPE_SUFFIX))
     return results
 
 
 def _result(
-    captured: Capture,
+    recording: Recording,
     tokens: Tokens,
-    options: Options,
+    options: PcaSettings,
     stages: dict[int, Stage],
     controls: dict[int, Stage],
     stage_name: str,
     findings: list[Finding],
 ) -> Result:
     def fit(layer: int) -> _LayerFit:
-        return _fit_layer(stages[layer], controls.get(layer), captured.layers[layer], tokens, options)
+        return _fit_layer(stages[layer], controls.get(layer), recording.layers[layer], tokens, options)
 
     # Matrices this small gain nothing from BLAS threads, so the layers share the cores instead.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -81,19 +82,19 @@ def _result(
             "The queries or keys of every measured layer hold NaN or infinity. If the model ran in float16, "
             "pass --dtype float32; otherwise its weights have diverged, and --only weights shows which."
         )
-    rows = _rows(fits, captured.layers)
-    _add_projections(rows, fits, stages, captured, options.projections)
+    rows = _rows(fits, recording.layers)
+    _add_projections(rows, fits, stages, recording, options.projections)
     return Result(
         rows=rows.tables(),
         findings=[*findings, *_component_findings(fits.values(), options), *rows.findings()],
-        probe_facts=replace(tokens.facts, stage=stage_name, backend="moments", device=captured.device),
-        checkpoint_facts=_observed_shape(captured),
+        probe_facts=replace(tokens.facts, stage=stage_name, backend="moments", device=recording.device),
+        checkpoint_facts=_observed_shape(recording),
     )
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _fit_layer(
-    stage: Stage, before: Stage | None, record: LayerRecord, tokens: Tokens, options: Options
+    stage: Stage, before: Stage | None, record: LayerRecord, tokens: Tokens, options: PcaSettings
 ) -> _LayerFit:
     q, k = stage.q.moments(), stage.k.moments()
     n_heads, n_kv_heads = q.count.shape[1], k.count.shape[1]
@@ -113,7 +114,7 @@ def _fit_layer(
     )
 
 
-def _tables(record: LayerRecord, tokens: Tokens, options: Options) -> dict[int, Moments]:
+def _tables(record: LayerRecord, tokens: Tokens, options: PcaSettings) -> dict[int, Moments]:
     """Return the moments of a layer's rotary tables, for each forecast and for the probe's own positions."""
     own = tokens.ids.shape[1]
     if record.tables is not None:
@@ -137,7 +138,7 @@ def _rows(fits: dict[int, _LayerFit], records: dict[int, LayerRecord]) -> QKRows
 
 
 def _add_projections(
-    rows: QKRows, fits: dict[int, _LayerFit], stages: dict[int, Stage], captured: Capture, n_heads: int
+    rows: QKRows, fits: dict[int, _LayerFit], stages: dict[int, Stage], recording: Recording, n_heads: int
 ) -> None:
     ranked = sorted(
         (-strength, layer, head)
@@ -149,18 +150,19 @@ def _add_projections(
         fit, stage = fits[layer], stages[layer]
         for kind, points in (("q", stage.q.points[head]), ("k", stage.k.points[fit.kv_heads[head]])):
             projected = (points - fit.joint.centre[head]) @ fit.joint.axes[head].T
-            rows.add_points(layer, head, kind, captured.sample.positions, projected)
+            rows.add_points(layer, head, kind, recording.sample.positions, projected)
 
 
-def _observed_shape(captured: Capture) -> CheckpointFacts:
+def _observed_shape(recording: Recording) -> CheckpointFacts:
     shapes = {
-        (*record.after.q.points.shape[::2], len(record.after.k.points)) for record in captured.layers.values()
+        (*record.after.q.points.shape[::2], len(record.after.k.points))
+        for record in recording.layers.values()
     }
     n_heads, d_head, n_kv_heads = shapes.pop() if len(shapes) == 1 else (None, None, None)
-    return CheckpointFacts(n_layers=captured.n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads, d_head=d_head)
+    return CheckpointFacts(n_layers=recording.n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads, d_head=d_head)
 
 
-def _component_findings(fits: Iterable[_LayerFit], options: Options) -> list[Finding]:
+def _component_findings(fits: Iterable[_LayerFit], options: PcaSettings) -> list[Finding]:
     fewest = min(fit.joint.r_q.shape[-1] for fit in fits)
     if options.components is None or fewest == options.components:
         return []
@@ -168,7 +170,7 @@ def _component_findings(fits: Iterable[_LayerFit], options: Options) -> list[Fin
     return [Finding("few_components", message)]
 
 
-def _rotation_findings(records: dict[int, LayerRecord], options: Options) -> list[Finding]:
+def _rotation_findings(records: dict[int, LayerRecord], options: PcaSettings) -> list[Finding]:
     wanted = {"the RoPE-only control": options.rope_control, "the vectors before rotation": options.pre_rope}
     left_out = " and ".join(name for name, asked in wanted.items() if asked)
     unverified = [

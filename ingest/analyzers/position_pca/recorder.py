@@ -9,33 +9,64 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from eigenhouse.ingest.analyzers.position_pca import PcaSettings
+from eigenhouse.ingest.analyzers.position_pca.rotary import Rotation, find_rotation, unrotated
 from eigenhouse.ingest.math.moments import Moments
 from eigenhouse.ingest.models.running.batches import Batch
-from eigenhouse.ingest.models.running.rotary import Rotation, find_rotation, unrotated
 from eigenhouse.ingest.models.running.tap import Attention
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.probes.token_ids import Ids
+from eigenhouse.ingest.probes.tokens import Tokens
 
 _CHUNK_TOKENS = 2048  # bounds the float64 copy of a long sequence
 _TILE = 12  # a product that fills whole tiles of BLAS's float64 kernel is a third faster than a narrower one
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A seeded choice of tokens, whose vectors are kept for scatter plots."""
+
+    sequences: Ids
+    positions: Ids
+
+    @classmethod
+    def of(cls, tokens: Tokens, n_points: int) -> Sample:
+        """Choose up to `n_points` tokens, each as likely as any other, and the same ones every time."""
+        ends = np.cumsum(tokens.lengths)
+        chosen = np.sort(np.random.default_rng(0).choice(ends[-1], min(n_points, ends[-1]), replace=False))
+        sequences = np.searchsorted(ends, chosen, side="right")
+        return cls(sequences, chosen - (ends - tokens.lengths)[sequences])
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """What one pass over a probe left."""
+
+    layers: dict[int, LayerRecord]
+    sample: Sample
+    n_layers: int
+    device: str
+
+
 class Vectors:
     """The queries, or the keys, of every head of a layer. Moments stay on the vectors' own device."""
 
-    def __init__(self, first: Tensor, n_groups: int, n_points: int) -> None:
+    def __init__(self, first: Tensor, n_groups: int = 1, sample: Sample | None = None) -> None:
         _, n_heads, _, width = first.shape
         device = torch.device("cpu") if first.device.type == "mps" else first.device  # MPS has no float64
         padded = -(-(width + 2) // _TILE) * _TILE
-        self._width = width
+        self._width, self._sample = width, sample
+        n_points = 0 if sample is None else len(sample.positions)
         self._gram = torch.zeros(n_groups, n_heads, padded, padded, dtype=torch.float64, device=device)
         self._origin = first[0, :, -1].to(device).double()
         self.points: NDArray[np.float32] = np.empty((n_heads, n_points, width), np.float32)
 
     def add(self, vectors: Tensor, batch: Batch) -> None:
         """Add `vectors` (sequences, heads, tokens, d)."""
-        if self.points.size and len(batch.points):
-            chosen = vectors[batch.point_rows, :, batch.point_positions]
-            self.points[:, batch.points] = chosen.transpose(0, 1).float().cpu().numpy()
+        if self._sample is not None:
+            here = np.flatnonzero(np.isin(self._sample.sequences, batch.sequences))
+            rows_of = np.searchsorted(batch.sequences, self._sample.sequences[here])
+            chosen = vectors[rows_of, :, self._sample.positions[here]]
+            self.points[:, here] = chosen.transpose(0, 1).float().cpu().numpy()
         gram, width = self._gram[batch.group % len(self._gram)], self._width
         for start in range(0, vectors.shape[2], _CHUNK_TOKENS):
             part = vectors[:, :, start : start + _CHUNK_TOKENS].to(gram.device).transpose(0, 1)
@@ -70,20 +101,20 @@ class LayerRecord:
     """One layer, from its first attention call on. That call shows whether and how the layer rotates."""
 
     def __init__(
-        self, first: Attention, n_groups: int, n_points: int, options: Options, *, rotary: bool
+        self, first: Attention, n_groups: int, sample: Sample, options: PcaSettings, *, rotary: bool
     ) -> None:
         self.uses_rope, self.rotation = _examine(first, rotary)
-        self.after = Stage(Vectors(first.q, n_groups, n_points), Vectors(first.k, n_groups, n_points))
+        self.after = Stage(Vectors(first.q, n_groups, sample), Vectors(first.k, n_groups, sample))
         self.before: Stage | None = None
         # Summed by torch too: after each call NumPy's BLAS threads spin, which halves the model's speed.
         self.tables: Vectors | None = None
         self.forecasts: dict[int, Moments] = {}
         self._exact = options.pre_rope
         if self.rotation is not None and (options.pre_rope or options.rope_control):
-            sizes = (n_groups, n_points) if options.pre_rope else (1, 0)
+            sizes = (n_groups, sample) if options.pre_rope else (1, None)
             q, k = self._unrotate(first, self.rotation)
             self.before = Stage(Vectors(q, *sizes), Vectors(k, *sizes))
-            self.tables = Vectors(_as_one_head(first, self.rotation), 1, 0)
+            self.tables = Vectors(_as_one_head(first, self.rotation))
 
     def add(self, seen: Attention, batch: Batch) -> None:
         """Add one batch."""

@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from eigenhouse.ingest.analyzers.interface import Analyzer
 from eigenhouse.warehouse.tables.weights import WEIGHT_SPECTRA
 
 if TYPE_CHECKING:
-    from eigenhouse.ingest.analyzers.registry import Result
-    from eigenhouse.ingest.options import Options
+    from eigenhouse.ingest.analyzers.interface import Result
     from eigenhouse.warehouse.schema import Table
 
 
-class SpectralAnalyzer:
+class SpectralAnalyzer(Analyzer):
     """Writes `weight_spectra`, and summarizes the participation ratios of `_summarized`."""
 
     tables: tuple[Table, ...] = (WEIGHT_SPECTRA,)
     _summarized: tuple[str, ...]
-
-    def settings(self, options: Options) -> Mapping[str, Any]:
-        """Return the options that change the rows."""
-        layers = None if options.layers is None else list(options.layers)
-        return {"version": 1, "layers": layers, "n_heads": options.n_heads}
 
     def get_summary_keys(self) -> list[str]:
         """Return the keys of `compute_summary`. A model has only those of its own matrices."""

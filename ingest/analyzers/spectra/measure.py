@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from eigenhouse.ingest.analyzers.registry import Result
+from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_findings, spectrum_rows
 from eigenhouse.ingest.devices import choose_device
 from eigenhouse.ingest.math.spectra import MAX_VALUES, product_singular_values
@@ -15,7 +15,7 @@ from eigenhouse.ingest.models.weights.checkpoint import Weights
 from eigenhouse.ingest.models.weights.matrix import Matrix, joined, spectrum
 from eigenhouse.ingest.models.weights.parallel import in_parallel
 from eigenhouse.ingest.models.weights.tensor import BLOCK_VALUES
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.progress import progress
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import Finding, fingerprint
@@ -24,7 +24,7 @@ from eigenhouse.warehouse.tables.weights import WEIGHT_SPECTRA
 _Item = TypeVar("_Item")
 
 
-def measure_matrices(weights: Weights, options: Options) -> Result:
+def measure_matrices(weights: Weights, options: ModelOptions) -> Result:
     """Return the spectrum of every matrix, attention head by head."""
     matrices, device = weights.matrices(options.layers), _gpu(options.device)
     untied = [matrix for matrix in matrices if not matrix.tied]
@@ -34,14 +34,14 @@ def measure_matrices(weights: Weights, options: Options) -> Result:
     return _result(rows, weights._findings(matrices))
 
 
-def measure_whole_layers(weights: Weights, options: Options) -> Result:
+def measure_whole_layers(weights: Weights, options: ModelOptions) -> Result:
     """Return the spectrum of each attention matrix with its heads left together."""
     matrices, device = list(map(joined, _attention(weights, options, "whole_layers"))), _gpu(options.device)
     rows = _each("Whole layers", lambda m: _rows(m, f"{m.name}_layer", device), matrices, matrices)
     return _result(rows, [])
 
 
-def measure_circuits(weights: Weights, options: Options) -> Result:
+def measure_circuits(weights: Weights, options: ModelOptions) -> Result:
     """Return the spectra of `W_Q^T W_K` and `W_O W_V` for each query head."""
     matrices = _attention(weights, options, "circuits")
     if any(matrix.is_update for matrix in matrices):
@@ -58,7 +58,7 @@ def measure_circuits(weights: Weights, options: Options) -> Result:
     return _result(_each("Circuits", lambda circuit: _circuit_rows(*circuit), circuits, matrices), [])
 
 
-def _attention(weights: Weights, options: Options, analyzer: str) -> list[Matrix]:
+def _attention(weights: Weights, options: ModelOptions, analyzer: str) -> list[Matrix]:
     if matrices := [m for m in weights.matrices(options.layers) if m.name in ATTENTION and m._heads]:
         return matrices
     raise EigenhouseError(

@@ -7,7 +7,7 @@ import numpy as np
 from eigenhouse.ingest.analyzers.spectra.measure import measure_matrices
 from eigenhouse.ingest.math.spectra import Doubles
 from eigenhouse.ingest.models.weights import open_weights
-from eigenhouse.ingest.options import Options
+from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.spectrum_arrays import spectrum_arrays
@@ -21,7 +21,7 @@ def compute_weight_singular_values(model: Any, *, n_heads: int | None = None) ->
     `model` is a `HookedTransformer`, any other `torch.nn.Module`, a state dict, or a local path. With more
     than one layer, the layers' matrices gain a leading axis. A matrix that is not finite gives NaN.
     """
-    options = Options(n_heads=n_heads)
+    options = ModelOptions(n_heads=n_heads)
     result = measure_matrices(open_weights(model, n_heads=n_heads), options)
     for finding in result.findings:
         log.warning("%s", finding.message)

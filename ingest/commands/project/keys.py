@@ -1,72 +1,64 @@
-"""The keys of each table of a project file. Most are the flags of the matching command."""
+"""The keys of each table of a project file. Most follow from the arguments of the matching command."""
 
-from eigenhouse.ingest.commands.project.tables import (
-    COUNT,
-    COUNTS,
-    ENTRIES,
-    PROSE,
-    SECTIONS,
-    SELECTION,
-    SWITCH,
-    TEXT,
-    TEXTS,
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, create_model
+
+from eigenhouse.ingest.analyzers.options import Options, every_option
+from eigenhouse.ingest.analyzers.position_pca import PcaSettings
+from eigenhouse.ingest.commands.model import model_request
+from eigenhouse.ingest.importers.captures import captures_request
+from eigenhouse.ingest.importers.metadata import ingest_metadata
+from eigenhouse.ingest.importers.results import results_request
+from eigenhouse.ingest.options import ProbeOptions
+from eigenhouse.ingest.settings import Count, OneOrMany, declared, explaining, shown
+from eigenhouse.warehouse.errors import EigenhouseError, suggest
+
+Keys = Mapping[str, Any]  # the type of each
+_TEXTS = Annotated[list[str], OneOrMany]
+_ENTRIES = Annotated[list[str | dict[str, Any]], OneOrMany]
+
+
+def _arguments(command: Callable[..., Any], first: str = "source") -> dict[str, Any]:
+    types, named = typing.get_type_hints(command), inspect.signature(command).parameters.values()
+    own = {one.name for one in named if one.kind is one.KEYWORD_ONLY} - {"warehouse", "force", "tokenizer"}
+    return {first: str} | {name: types[name] for name in sorted(own)}
+
+
+TOP: dict[str, Any] = dict.fromkeys(("title", "sql", "pages"), str) | dict.fromkeys(
+    ("probes", "families"), dict[str, Any]
 )
+TOP |= {"metadata": _ENTRIES}
+# `Options` checks the types of these two.
+PROBE = dict.fromkeys((declared(ProbeOptions) | declared(PcaSettings)).keys() - {"probe"}, Any)
+OPTIONS: dict[str, Any] = dict.fromkeys(declared(Options).keys() - {*PROBE, "probe", "analyzer_options"}, Any)
+OPTIONS |= {"analyzers": _TEXTS}
+LABELS = {"note": str, "phases": _TEXTS}
+_MEASURED = {**OPTIONS, **LABELS, "probes": _TEXTS}
+_CHOICE = {"match": _TEXTS, "every": Count}
 
-TOP = {
-    "title": TEXT,
-    "sql": TEXT,
-    "pages": TEXT,
-    "probes": SECTIONS,
-    "families": SECTIONS,
-    "metadata": ENTRIES,
-}
-PROBE = {
-    **dict.fromkeys(
-        ("text", "token_ids", "dataset", "dataset_config", "dataset_split", "dataset_column"), TEXT
-    ),
-    **dict.fromkeys(("context", "sequences", "components", "projections"), COUNT),
-    **dict.fromkeys(("pre_rope", "rope_control"), SWITCH),
-    "forecast": COUNTS,
-}
-OPTIONS = {
-    "analyzers": TEXTS,
-    "layers": SELECTION,
-    **dict.fromkeys(("only", "dtype", "device"), TEXT),
-    **dict.fromkeys(("n_heads", "random_init"), COUNT),
-}
-LABELS = {"note": PROSE, "phases": TEXTS}
-_MEASURED = {**OPTIONS, **LABELS, "probes": TEXTS}
-_CHOICE = {"match": TEXTS, "every": COUNT}
-
-_NAMES = dict.fromkeys(("source", "model"), TEXT)
-MODEL = {**_NAMES, **_MEASURED, **dict.fromkeys(("checkpoint", "revision", "phase"), TEXT), "step": COUNT}
-SWEEP = {**_NAMES, **_MEASURED, **_CHOICE}
-CAPTURES = {
-    **_NAMES,
-    **LABELS,
-    **dict.fromkeys(("checkpoint", "probe", "revision", "split", "phase", "backend", "device"), TEXT),
-    **dict.fromkeys(("n_layers", "n_heads", "n_kv_heads", "max_samples", "sample_heads"), COUNT),
-    **dict.fromkeys(("step", "seed", "components", "workers"), COUNT),
-    **dict.fromkeys(("layers", "heads"), SELECTION),
-    "kinds": TEXTS,
-}
-RESULTS = {**_NAMES, **LABELS, **dict.fromkeys(("checkpoint", "probe"), TEXT), "n_layers": COUNT}
-METADATA = dict.fromkeys(
-    ("file", "table", "model", "model_column", "checkpoint_column", "step_column", "decimal"), TEXT
-)
-
+MODEL = _arguments(model_request) | _MEASURED
+SWEEP = {"source": str, "model": str, **_MEASURED, **_CHOICE}
+CAPTURES = _arguments(captures_request) | LABELS
+RESULTS = _arguments(results_request) | LABELS
+METADATA = _arguments(ingest_metadata, "file")
 SOURCES = {"models": MODEL, "sweeps": SWEEP, "captures": CAPTURES, "results": RESULTS}
 # What a family gives to each kind of entry, unless the entry says otherwise.
 INHERITED = {
-    "models": _MEASURED,
-    "sweeps": _MEASURED | _CHOICE,
-    "captures": {**LABELS, "layers": SELECTION, "n_heads": COUNT, "device": TEXT},
-    "results": LABELS,
+    "models": [*_MEASURED],
+    "sweeps": [*_MEASURED, *_CHOICE],
+    "captures": [*LABELS, "layers", "n_heads", "device"],
+    "results": [*LABELS],
 }
-FAMILY = {**INHERITED["sweeps"], **dict.fromkeys(SOURCES, ENTRIES)}
+FAMILY = {**_MEASURED, **_CHOICE, **dict.fromkeys(SOURCES, _ENTRIES)}
 
 # For keys that are right, but in the wrong table.
-HINTS = {
+_HINTS = {
     **dict.fromkeys(FAMILY, "It belongs in a family, under [families.NAME]."),
     **dict.fromkeys(PROBE, "It belongs in a probe, under [probes.NAME]."),
     **dict.fromkeys(("title", "sql", "pages"), "It belongs at the top of the file, above every [heading]."),
@@ -74,3 +66,32 @@ HINTS = {
     **dict.fromkeys(_CHOICE, "It belongs in a sweep, under [[families.NAME.sweeps]]."),
     "name": "A model's name is given with the key 'model'.",
 }
+
+
+def analyzers_keys() -> dict[str, Any]:
+    """Return the options that loaded analyzers declare for themselves. They go where `analyzers` does."""
+    return dict.fromkeys(every_option().keys() - declared(Options).keys(), Any)
+
+
+def checked(table: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    """Return a table's values, if it has only `keys`, and each of its type."""
+    for key, value in table.items():
+        if key not in keys:
+            raise EigenhouseError(
+                f"There is no key {key[:60]!r}. {_HINTS.get(key) or suggest(key[:60], keys)}"
+            )
+        texts = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
+        if key != "note" and any(not text.strip() or re.search("[\x00-\x1f]", text) for text in texts):
+            remedy = "Give one line of text. A path with backslashes needs single quotes."
+            raise EigenhouseError(f"{key} is {shown(value)}. {remedy}")
+        # Ranges are spelled out for every entry, so a vast one would fill the memory.
+        if key in ("layers", "heads") and re.search(r"\d{4}", str(value)):
+            raise EigenhouseError(f"{key} is {shown(value)}. Give numbers under 1000.")
+    with explaining(as_flag=False):
+        return dict(_model(tuple((key, keys[key]) for key in table)).model_validate(table))
+
+
+@functools.cache
+def _model(keys: tuple[tuple[str, Any], ...]) -> Any:
+    fields: dict[str, Any] = {key: (kind, ...) for key, kind in keys}
+    return create_model("Table", __config__=ConfigDict(strict=True, protected_namespaces=()), **fields)

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS, AnalyzerRegistry
-from eigenhouse.ingest.commands.model import default_model_name
+from eigenhouse.ingest.analyzers.options import Options, make_options, named_analyzers
+from eigenhouse.ingest.commands.checkpoint import default_model_name
 from eigenhouse.ingest.commands.project import keys
-from eigenhouse.ingest.commands.project.tables import Section, as_list, read_toml
-from eigenhouse.ingest.options import Options, make_options, require_count
+from eigenhouse.ingest.commands.project.toml_file import read_toml
+from eigenhouse.ingest.settings import declared, shown, use_of
 from eigenhouse.ingest.sources.checkpoint_names import without_weight_suffix
 from eigenhouse.ingest.sources.hub import could_be_hub_id
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
-from eigenhouse.warehouse.labels import check_place
 from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.writing import check_place
 
 DEFAULT_FILE = "eigenhouse.toml"
 MAX_PASSES = 5000
-_Probes = dict[str, dict[str, Any]]
+_Table = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,133 +64,180 @@ def read_project(location: str | os.PathLike[str]) -> Project:
     file = file / DEFAULT_FILE if file.is_dir() else file
     if not file.is_file():
         raise EigenhouseError(f"There is no project file {file}. Give its path, or try `eigenhouse demo`.")
-    top = read_toml(file).checked(keys.TOP, keys.HINTS)
-    probes = {name: _probe(name, section) for name, section in top.sections("probes")}
-    families = dict(top.sections("families"))
-    n_entries = sum(
-        len(as_list(listed)) for f in families.values() for listed in f.only(keys.SOURCES).values()
-    )
-    if (n_passes := n_entries * max(len(probes), 1)) > MAX_PASSES:
-        raise top.error(f"Its entries times probes are {n_passes:,}, over {MAX_PASSES:,}. Split the project.")
-    entries = [entry for name, section in families.items() for entry in _family(name, section, probes)]
-    if not any(value for key, value in top.values.items() if key != "probes"):
-        raise top.error('It lists nothing. Add a heading [families.NAME] with models = ["owner/name"].')
-    return Project(
-        top.values.get("title"), _folder(top, "sql"), _folder(top, "pages"), entries, _metadata(top)
-    )
+    return _Reader(file).project(read_toml(file))
 
 
-def _folder(top: Section, key: str) -> Path | None:
-    if key not in top.values:
-        return None
-    if not os.path.isdir(folder := top.path(key)):
-        raise top.error(f"{key} names {folder}, which is not a folder. Create it, or correct the path.")
-    return folder
+class _Reader:
+    """Turns a file's tables into entries. Its errors name the file and the table."""
 
+    def __init__(self, file: Path) -> None:
+        self._file, self._n_passes = file, 0
+        self._probes: dict[str, _Table] = {}
 
-def _metadata(top: Section) -> list[tuple[Path, dict[str, Any]]]:
-    files, tables = [], set()
-    for section in top.entries("metadata", "file"):
-        arguments = dict(section.checked(keys.METADATA, {}).values)
-        path = section.path("file")
-        table = arguments.get("table", plain_name(path.stem)).lower()
-        if table in tables:
-            raise section.error(
-                f"Another file already fills the table {table!r}. Give this one its own `table`."
-            )
-        tables.add(table)
-        del arguments["file"]
-        files.append((path, arguments))
-    return files
-
-
-def _probe(name: str, section: Section) -> dict[str, Any]:
-    options = {**section.checked(keys.PROBE, keys.HINTS).values, "probe": name}
-    for key in ("text", "token_ids"):
-        if key in options:
-            options[key] = section.path(key)
-            if not os.path.exists(options[key]):
-                raise section.error(
-                    f"There is no file {options[key]}. Paths are relative to the project file."
+    def project(self, document: _Table) -> Project:
+        with self._inside():
+            top = keys.checked(document, keys.TOP)
+            probes, families = _named_tables(top, "probes"), _named_tables(top, "families")
+            folders = [self._path(top, key) if key in top else None for key in ("sql", "pages")]
+            if missing := next((path for path in folders if path and not os.path.isdir(path)), None):
+                raise EigenhouseError(f"{missing} is not a folder. Create it, or correct the path.")
+            if not any(value for key, value in top.items() if key != "probes"):
+                raise EigenhouseError(
+                    'It lists nothing. Add a heading [families.NAME] with models = ["owner/name"].'
                 )
-    if "dataset" in options:
-        options["dataset"] = str(_path_or_dataset(section, "dataset"))
-    with section.locating_errors():
-        check_name(name, "probe")
-        make_options(**options)
-    return options
+        self._probes = {name: self._probe(name, table) for name, table in probes.items()}
+        entries = [entry for name, table in families.items() for entry in self._family(name, table)]
+        return Project(top.get("title"), folders[0], folders[1], entries, self._metadata(top))
 
+    def _metadata(self, top: _Table) -> list[tuple[Path, _Table]]:
+        files: dict[str, tuple[Path, _Table]] = {}
+        for number, listed in enumerate(top.get("metadata", ()), 1):
+            with self._inside(f"metadata, entry {number}"):
+                given = keys.checked(listed if isinstance(listed, dict) else {"file": listed}, keys.METADATA)
+                path = self._path(given, "file")
+                if (table := given.get("table", plain_name(path.stem)).lower()) in files:
+                    raise EigenhouseError(
+                        f"Another file already fills the table {table!r}. Give this one its own `table`."
+                    )
+                files[table] = path, {key: value for key, value in given.items() if key != "file"}
+        return list(files.values())
 
-def _family(name: str, family: Section, probes: _Probes) -> list[Entry]:
-    family.checked(keys.FAMILY, keys.HINTS)
-    with family.locating_errors():
-        check_name(name, "family")
-        for analyzer in as_list(family.values.get("analyzers", [])):
-            AnalyzerRegistry.get(analyzer)
-    entries = [
-        _entry(kind, name, section.checked(keys.SOURCES[kind], keys.HINTS), family, probes)
-        for kind in family.only(keys.SOURCES)
-        for section in family.entries(kind, "source")
-    ]
-    if not entries:
-        raise family.error(f"It has nothing to measure. Give it {', '.join(keys.SOURCES)}.")
-    reached = {key for entry in entries for key in keys.INHERITED[entry.kind]}
-    for key in family.values:
-        if key not in {*reached, *keys.SOURCES, "analyzers"}:
-            takers = " and ".join(kind for kind, inherited in keys.INHERITED.items() if key in inherited)
-            raise family.error(f"{key} is for {takers}, and this family has none. Remove it.")
-    return entries
+    def _probe(self, name: str, table: _Table) -> _Table:
+        with self._inside(f"probes.{name}"):
+            check_name(name, "probe")
+            options = self._with_paths(keys.checked(table, keys.PROBE)) | {"probe": name}
+            if "dataset" in options:
+                options["dataset"] = str(self._path_or_id(options, "dataset", of_dataset=True))
+            make_options(**options)
+        return options
 
+    def _family(self, name: str, table: _Table) -> list[Entry]:
+        with self._inside(f"families.{name}"):
+            check_name(name, "family")
+            family = _checked_with_analyzers(table, keys.FAMILY, {})
+            kinds = [kind for kind in family if kind in keys.SOURCES and family[kind]]
+            if not kinds:
+                raise EigenhouseError(f"It has nothing to measure. Give it {', '.join(keys.SOURCES)}.")
+            for key in family.keys() - {*keys.SOURCES, "analyzers"}:
+                takers = [kind for kind in keys.SOURCES if key in _inherited(kind)]
+                if not set(takers) & set(kinds):
+                    raise EigenhouseError(
+                        f"{key} is for {' and '.join(takers)}, and this family has none. Remove it."
+                    )
+            self._n_passes += sum(len(family[kind]) for kind in kinds) * max(len(self._probes), 1)
+            if self._n_passes > MAX_PASSES:
+                raise EigenhouseError(f"The entries times probes are over {MAX_PASSES:,}. Split the project.")
+        entries = []
+        for kind in kinds:
+            for number, listed in enumerate(family[kind], 1):
+                with self._inside(f"families.{name}.{kind}, entry {number}"):
+                    entries.append(
+                        self._entry(
+                            kind, name, family, listed if isinstance(listed, dict) else {"source": listed}
+                        )
+                    )
+        return entries
 
-def _entry(kind: str, family_name: str, section: Section, family: Section, probes: _Probes) -> Entry:
-    is_measured = kind in ("models", "sweeps")
-    settings = family.only(keys.INHERITED[kind]) | dict(section.values)
-    find = {"results": Section.path, "captures": _path_or_dataset}.get(kind, _path_or_hub_id)
-    source = find(section, "source")
-    held_apart = {"source", "probes", *keys.LABELS, *(keys.OPTIONS if is_measured else ())}
-    arguments = {key: value for key, value in settings.items() if key not in held_apart}
-    phases = [name.strip() for listed in as_list(settings.get("phases", [])) for name in listed.split(",")]
-    with section.locating_errors():
-        for phase in phases:
-            check_name(phase, "phase")
-        for key in arguments.keys() & {"checkpoint", "probe"}:
-            check_name(arguments[key], key)
-        check_place(arguments.get("phase"), arguments.get("step"))
-        require_count(arguments.get("every", 1), "every", 1)
-        passes = _passes(settings, probes) if is_measured else []
-        entry = Entry(kind, family_name, source, arguments, passes, phases, settings.get("note"))
-        check_name(entry.name, "model")
-    return entry
-
-
-def _passes(settings: dict[str, Any], probes: _Probes) -> list[Options]:
-    options = {key: value for key, value in settings.items() if key in keys.OPTIONS}
-    plain = make_options(**options)
-    analyzers = DEFAULT_ANALYZERS if plain.analyzers is None else plain.analyzers
-    needs = {AnalyzerRegistry.get(name).needs for name in analyzers}
-    names = list(dict.fromkeys(as_list(settings.get("probes", list(probes)))))
-    for name in names:
-        if name not in probes:
-            raise EigenhouseError(f"There is no table [probes.{name}]. {suggest(name, probes)}")
-    if not names or "activations" not in needs or plain.only == "weights":
-        return [plain]
-    # The weights do not depend on the probe, so only the first pass measures them.
-    later = options | {"only": "activations"}
-    return [make_options(**(later if index else options), **probes[name]) for index, name in enumerate(names)]
-
-
-def _path_or_hub_id(section: Section, key: str) -> Path | str:
-    path = section.path(key)
-    written: str = section.values[key]
-    return written if not os.path.lexists(path) and could_be_hub_id(written) else path
-
-
-def _path_or_dataset(section: Section, key: str) -> Path | str:
-    found = _path_or_hub_id(section, key)
-    # The readers of datasets would try an id as a path once more, this time against the current folder.
-    if isinstance(found, str) and os.path.lexists(found):
-        raise section.error(
-            f"{found} is in the current folder, but paths are relative to the project file. Correct the path "
-            "or, for the Hub dataset of that name, run from another folder."
+    def _entry(self, kind: str, family_name: str, family: _Table, table: _Table) -> Entry:
+        is_measured = kind in ("models", "sweeps")
+        own = (
+            _checked_with_analyzers(table, keys.SOURCES[kind], family)
+            if is_measured
+            else keys.checked(table, keys.SOURCES[kind])
         )
-    return found
+        given = {key: value for key, value in family.items() if key in _inherited(kind)} | own
+        source = (
+            self._path(given, "source")
+            if kind == "results"
+            else self._path_or_id(given, "source", of_dataset=kind == "captures")
+        )
+        phases = [name.strip() for listed in given.pop("phases", ()) for name in listed.split(",")]
+        for what, name in [
+            *(("phase", phase) for phase in phases),
+            *((k, given[k]) for k in ("checkpoint", "probe") if k in given),
+        ]:
+            check_name(name, what)
+        check_place(given.get("phase"), given.get("step"))
+        note, probes = given.pop("note", None), given.pop("probes", list(self._probes))
+        options = {
+            key: given.pop(key)
+            for key in keys.OPTIONS | keys.analyzers_keys()
+            if is_measured and key in given
+        }
+        passes = self._passes(self._with_paths(options), list(dict.fromkeys(probes))) if is_measured else []
+        del given["source"]
+        entry = Entry(kind, family_name, source, given, passes, phases, note)
+        check_name(entry.name, "model")
+        return entry
+
+    def _passes(self, options: _Table, probes: list[str]) -> list[Options]:
+        plain = make_options(**options)
+        for name in probes:
+            if name not in self._probes:
+                raise EigenhouseError(f"There is no table [probes.{name}]. {suggest(name, self._probes)}")
+        needs = {analyzer.needs for analyzer in named_analyzers(plain.analyzers)}
+        if not probes or "activations" not in needs or plain.only == "weights":
+            return [plain]
+        # The weights do not depend on the probe, so only the first pass measures them.
+        later = options | {"only": "activations"}
+        return [
+            make_options(**(later if i else options), **self._probes[name]) for i, name in enumerate(probes)
+        ]
+
+    def _with_paths(self, options: _Table) -> _Table:
+        """Return the options with each file as an absolute path."""
+        named = [key for key, field in declared(Options).items() if use_of(field).typed is Path]
+        paths = {key: self._path(options, key) for key in named if key in options}
+        if missing := next((path for path in paths.values() if not os.path.exists(path)), None):
+            raise EigenhouseError(f"There is no file {missing}. Paths are relative to the project file.")
+        return options | paths
+
+    def _path(self, table: _Table, key: str) -> Path:
+        """Return the absolute path under `key`. It is relative to the file, with either kind of slash."""
+        if not isinstance(table.get(key), str):
+            raise EigenhouseError(f'The key {key!r} is missing, or not in quotes. Give it as {key} = "...".')
+        written = os.path.expanduser(table[key])
+        path = self._file.parent / written
+        if "\\" in written and not os.path.exists(path):
+            path = self._file.parent / written.replace("\\", "/")
+        return Path(os.path.abspath(path))
+
+    def _path_or_id(self, table: _Table, key: str, *, of_dataset: bool) -> Path | str:
+        path = self._path(table, key)
+        if os.path.lexists(path) or not could_be_hub_id(table[key]):
+            return path
+        # The readers of datasets would try an id as a path once more, this time against the current folder.
+        if of_dataset and os.path.lexists(table[key]):
+            raise EigenhouseError(
+                f"{table[key]} is in the current folder, but paths are relative to the project file. Correct "
+                "the path or, for the Hub dataset of that name, run from another folder."
+            )
+        return str(table[key])
+
+    @contextmanager
+    def _inside(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except EigenhouseError as error:
+            raise EigenhouseError(f"{self._file}{f', in {place}' if place else ''}: {error}") from error
+
+
+def _named_tables(top: _Table, key: str) -> dict[str, _Table]:
+    for name, table in top.get(key, {}).items():
+        if not isinstance(table, dict):
+            raise EigenhouseError(f"{key}.{name} is {shown(table)}. Put it under a heading [{key}.NAME].")
+        # TOML reads the dot in `llama-3.2` as a table `2` inside `llama-3`.
+        if inner := next((one for one in table if one[:1].isdigit() and isinstance(table[one], dict)), None):
+            raise EigenhouseError(f'A name with a dot needs quotes: [{key}."{name}.{inner}"].')
+    return dict(top.get(key, {}))
+
+
+def _checked_with_analyzers(table: _Table, known: keys.Keys, family: _Table) -> _Table:
+    """Check a table once its analyzers are loaded, since they may declare keys of their own."""
+    chosen = keys.checked({key: table[key] for key in table.keys() & {"analyzers"}}, known)
+    named_analyzers((family | chosen).get("analyzers"))
+    return keys.checked(table, {**keys.analyzers_keys(), **known})
+
+
+def _inherited(kind: str) -> list[str]:
+    return [*keys.INHERITED[kind], *(keys.analyzers_keys() if kind in ("models", "sweeps") else ())]

@@ -4,16 +4,16 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from eigenhouse.ingest import engine
+from eigenhouse.ingest.analyzers.options import make_options
 from eigenhouse.ingest.commands.sweep.folder import Folder
-from eigenhouse.ingest.commands.sweep.planning import Sweep, plan_batch
+from eigenhouse.ingest.commands.sweep.planning import sweep_request
 from eigenhouse.ingest.commands.sweep.revisions import Revisions
-from eigenhouse.ingest.engine.execution import carry_out
-from eigenhouse.ingest.engine.work import Work
-from eigenhouse.ingest.options import make_options
+from eigenhouse.ingest.engine.planning import plan
+from eigenhouse.ingest.engine.unit import Request
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.sources.locate import local_path
-from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.writing import Location, Store
 
 
 class PlannedCheckpoint(NamedTuple):
@@ -45,12 +45,7 @@ def ingest_sweep(
     A broken checkpoint is skipped and listed in the outcome's `failed`. A mistake that all checkpoints
     share raises EigenhouseError. `options` are the fields of `Options`.
     """
-    store = Store(warehouse)
-    batch = plan_batch(store, _sweep(source, model, match, every, phases, force, options))
-    (ledger,) = carry_out(store, [batch], scheduler)
-    if ledger.stopped_by is not None and not ledger.outcome.stored:
-        raise EigenhouseError(ledger.stopped_by)
-    return ledger.outcome
+    return engine.run(_request(source, warehouse, model, match, every, phases, force, options), scheduler)
 
 
 def plan_sweep(
@@ -65,41 +60,37 @@ def plan_sweep(
     **options: Any,
 ) -> list[PlannedCheckpoint]:
     """Return what `ingest_sweep` would do, in training order, without downloading or storing anything."""
-    batch = plan_batch(Store(warehouse), _sweep(source, model, match, every, phases, force, options))
-    return [_planned(work) for work in batch.works]
+    request = _request(source, warehouse, model, match, every, phases, force, options)
+    plan(request)
+    return [
+        PlannedCheckpoint(
+            *(request.name, str(unit.checkpoint), unit.phase, unit.step, unit.revision),
+            tuple(key.analyzer for key in unit.todo),
+            None if unit.problem is None else unit.problem.reason,
+        )
+        for unit in request.units
+    ]
 
 
-def _sweep(
+def _request(
     source: str | os.PathLike[str],
+    warehouse: Location,
     model: str | None,
     match: str | Sequence[str] | None,
     every: int,
     phases: Sequence[str] | None,
     force: bool,
     options: dict[str, Any],
-) -> Sweep:
-    path = local_path(source)
-    return Sweep(
-        series=Revisions(str(source)) if path is None else Folder(path),
-        passes=[make_options(**options)],
+) -> Request:
+    store, path = Store(warehouse), local_path(source)
+    return sweep_request(
+        store,
+        Revisions(str(source)) if path is None else Folder(path),
+        [make_options(**options)],
         model=model,
-        match=[match] if isinstance(match, str) else match or (),
+        match=match,
         every=every,
         phases=[phase.strip() for phase in phases.split(",")] if isinstance(phases, str) else phases or (),
         force=force,
         may_replace=force and model is not None,
-    )
-
-
-def _planned(work: Work) -> PlannedCheckpoint:
-    target = work.target
-    analyzers = tuple(step.key.analyzer for task in work.tasks for step in task.steps)
-    return PlannedCheckpoint(
-        target.model,
-        target.checkpoint,
-        target.phase,
-        target.step,
-        target.source.revision,
-        analyzers,
-        work.problem,
     )

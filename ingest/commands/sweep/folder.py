@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eigenhouse.ingest.commands.sweep.found import Found, require_few, some_names
-from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.commands.sweep.found import Found, require_few
+from eigenhouse.ingest.progress import log, some_names
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.checkpoint_names import (
     counts_epochs,

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.progress import log, some_names
 from eigenhouse.ingest.sources.checkpoint_names import counts_epochs, natural_order, without_weight_suffix
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 
 MAX_ENTRIES = 100_000
 _FINISHED = ("final", "last")
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,10 @@ def matching(found: list[Found], patterns: Sequence[str], origin: str) -> list[F
     if not patterns:
         return _placeable(found)
     for pattern in patterns:
-        if not any(_matches(checkpoint, pattern) for checkpoint in found):
+        if not any(matches(checkpoint, pattern) for checkpoint in found):
             near = suggest(without_weight_suffix(pattern), (checkpoint.name for checkpoint in found))
             raise EigenhouseError(f"--match {pattern!r} matches no whole name in {origin}. {near}")
-    return [checkpoint for checkpoint in found if any(_matches(checkpoint, pattern) for pattern in patterns)]
+    return [checkpoint for checkpoint in found if any(matches(checkpoint, pattern) for pattern in patterns)]
 
 
 def in_training_order(found: list[Found], phases: list[str]) -> list[Found]:
@@ -78,21 +77,13 @@ def warn_of_mixed_units(found: list[Found]) -> None:
         )
 
 
-def some_names(names: Sequence[str]) -> str:
-    """Return the first few names, for a message."""
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
-def _matches(checkpoint: Found, pattern: str) -> bool:
+def matches(checkpoint: Found, pattern: str) -> bool:
+    """Return whether a `--match` pattern names the checkpoint."""
     return any(name == pattern or fnmatchcase(name, pattern) for name in (checkpoint.name, checkpoint.entry))
 
 
 def _placeable(found: list[Found]) -> list[Found]:
     if all(checkpoint.step is None for checkpoint in found):
-        log.warning(
-            "No name has a step, so the order is that of the names. Set steps with `eigenhouse label`."
-        )
         return found
     # `best` or `main` could lie anywhere on the curve, and would be drawn at its end.
     unplaced = {

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from eigenhouse.ingest.commands.sweep.found import Found
-from eigenhouse.ingest.progress import log
-from eigenhouse.ingest.sources.checkpoint_names import guess_phase_order, is_one_series
+from eigenhouse.ingest.engine.labelling import warn_of_guessed_phases
+from eigenhouse.ingest.sources.checkpoint_names import guess_phase_order
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
-from eigenhouse.warehouse.labels import Labels
+from eigenhouse.warehouse.writing import Labels
 
 
 def order_phases(found: list[Found], known: Labels, given: Sequence[str]) -> list[str]:
@@ -22,13 +22,8 @@ def order_phases(found: list[Found], known: Labels, given: Sequence[str]) -> lis
     kept = iter(known.phases)
     merged = [next(kept) if phase in known.phases else phase for phase in guess]
     order = list(dict.fromkeys([*given, *merged]))
-    is_new = any(phase not in known.phases and phase not in given for phase in order)
-    if is_new and not is_one_series(order):
-        log.warning(
-            "The order of %s's phases is a guess from their names: %s. If it is wrong, give --phases.",
-            known.model,
-            ",".join(order),
-        )
+    if any(phase not in known.phases and phase not in given for phase in order):
+        warn_of_guessed_phases(known.model, order)
     return order
 
 

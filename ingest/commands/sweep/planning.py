@@ -1,81 +1,73 @@
-"""From a folder or repo to a batch of work. Nothing is downloaded or written."""
+"""From a folder or repo to a request. Nothing is downloaded or written."""
 
-import functools
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from eigenhouse.ingest.commands.model import default_model_name
+from eigenhouse.ingest.analyzers.options import Options
+from eigenhouse.ingest.commands.checkpoint import CheckpointUnit, Pass, default_model_name, make_pass
 from eigenhouse.ingest.commands.sweep.folder import Folder, require_weights
-from eigenhouse.ingest.commands.sweep.found import (
-    Found,
-    in_training_order,
-    matching,
-    some_names,
-    warn_of_mixed_units,
-)
+from eigenhouse.ingest.commands.sweep.found import Found, in_training_order, matching, warn_of_mixed_units
+from eigenhouse.ingest.commands.sweep.grid import every_nth
 from eigenhouse.ingest.commands.sweep.phases import order_phases
 from eigenhouse.ingest.commands.sweep.revisions import Revisions
-from eigenhouse.ingest.engine.pipeline import Target
-from eigenhouse.ingest.engine.work import Batch, Work, plan_tasks
-from eigenhouse.ingest.options import Options, require_count
-from eigenhouse.ingest.probes.identity import ProbeIdentity
-from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.engine.failures import Damaged
+from eigenhouse.ingest.engine.unit import Guard, Request
+from eigenhouse.ingest.progress import log, some_names
+from eigenhouse.ingest.settings import require_count
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.labels import Labels, labels_of
-from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.names import check_name
-from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.writing import Labels, Manifest, Store, labels_of
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sweep:
-    """What a user asked of one folder or repo."""
-
-    series: Folder | Revisions
-    passes: Sequence[Options]
-    model: str | None = None
-    match: Sequence[str] = ()
-    every: int = 1
-    phases: Sequence[str] = ()
-    force: bool = False
-    may_replace: bool = False  # whether the model's name was given for this source and no other
-
-    def __post_init__(self) -> None:
-        require_count(self.every, "--every", 1)
-
-
-def plan_batch(store: Store, sweep: Sweep) -> Batch:
-    """Find the checkpoints, put them in training order, and work out what each still needs."""
-    series = sweep.series
-    model = default_model_name(series.name, sweep.passes[0]) if sweep.model is None else sweep.model
-    check_name(model, "model")
-    known = labels_of(store, model)
+def sweep_request(
+    store: Store,
+    series: Folder | Revisions,
+    options: Sequence[Options],
+    *,
+    model: str | None = None,
+    match: str | Sequence[str] | None = None,
+    every: int = 1,
+    phases: Sequence[str] = (),
+    force: bool = False,
+    may_replace: bool = False,
+) -> Request:
+    """Find the checkpoints and put them in training order. `options` has one set for each probe."""
+    require_count(every, "--every", 1)
+    name = default_model_name(series.name, options[0]) if model is None else model
+    check_name(name, "model")
+    known, patterns = labels_of(store, name), [match] if isinstance(match, str) else match or ()
     found = [_storable(checkpoint) for checkpoint in series.find()]
-    selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, sweep.match, series.origin)]
+    selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, patterns, series.origin)]
     warn_of_mixed_units([checkpoint for checkpoint in selected if checkpoint.name not in known.step_of])
-    phases = order_phases(selected, known, sweep.phases)
-    chosen = in_training_order(selected, phases)[:: sweep.every]
-    targets = [
-        Target(source, model, checkpoint.name, checkpoint.phase, checkpoint.step)
-        for checkpoint, source in zip(chosen, series.sources(chosen), strict=True)
-    ]
-    problems = {
-        checkpoint.name: checkpoint.problem or _problem(target.source)
-        for checkpoint, target in zip(chosen, targets, strict=True)
-    }
-    works = _plan_works(store, targets, problems, sweep)
-    if not sweep.may_replace and not all(work.is_done for work in works):
-        _refuse_other_source(store.jobs_of(model), works, sweep)
-    names = {checkpoint.name for checkpoint in found}
+    order, names = order_phases(selected, known, phases), {checkpoint.name for checkpoint in found}
+    gone = [_as_labelled(Found(old, None, None, old), known) for old in known.step_of.keys() - names]
+    stored = [job for job in store.jobs_of(name) if series.holds(job.source)] if gone else []
+    taken = {str(job.key.checkpoint) for job in stored}
+    chosen = every_nth(in_training_order(selected, order), gone, taken, every, order, patterns)
+    units = _units(series, chosen, options, name)
+    guard = Guard("model" if model is None else "checkpoint", "--model", "--model and --force")
+    for unit in units:
+        unit.guard = None if may_replace else guard
     # A model's other sources record failures too. An unstorable name is recorded in quotes, without its path.
     vanished = [
-        name
-        for name, reason in known.failures.items()
-        if name not in names and (series.origin in reason or name.startswith(("'", '"')))
+        old
+        for old, reason in known.failures.items()
+        if old not in names and (series.origin in reason or old.startswith(("'", '"')))
     ]
-    return Batch(model, works, phases, vanished)
+    return Request(
+        *(store, name, units, force),
+        is_run=True,
+        restarted=_has_restarted(
+            units, [job for job in stored if job.key.checkpoint not in names], taken, known
+        ),
+        phases=order,
+        other_steps={one.name: one.step for one in selected if every > 1 and one.step is not None},
+        vanished=vanished,
+    )
 
 
 def _storable(checkpoint: Found) -> Found:
@@ -96,28 +88,37 @@ def _as_labelled(checkpoint: Found, known: Labels) -> Found:
     return replace(checkpoint, phase=known.phase_of.get(checkpoint.name, checkpoint.phase), step=step)
 
 
-def _plan_works(
-    store: Store, targets: list[Target], problems: dict[str, str | None], sweep: Sweep
-) -> list[Work]:
-    sound = [target for target in targets if problems[target.checkpoint] is None]
-    bare = [target.checkpoint for target in sound if not target.source.runnable]
-    some_run = len(bare) < len(sound)
-    works = []
-    probes: dict[int, ProbeIdentity] = {}
-    for target in targets:
-        work = Work(target, problem=problems[target.checkpoint])
+def _units(
+    series: Folder | Revisions, chosen: list[Found], options: Sequence[Options], model: str
+) -> list[CheckpointUnit]:
+    sources = dict(zip(chosen, series.sources(chosen), strict=True))
+    problems = {one: one.problem or _problem(source) for one, source in sources.items()}
+    bare = [one.name for one, source in sources.items() if not problems[one] and not source.runnable]
+    some_run = len(bare) < sum(problem is None for problem in problems.values())
+    passes: dict[bool, list[Pass]] = {}  # so that a probe is hashed, or asked of the Hub, once
+    units = []
+    for one, source in sources.items():
         try:
-            if work.problem is None:
-                work = Work(target, plan_tasks(store, target, sweep.passes, sweep.force, probes))
+            if problems[one] is None and source.runnable not in passes:
+                passes[source.runnable] = [make_pass(source, each) for each in options]
         except EigenhouseError as error:
-            # Planning fails for reasons that all checkpoints share, unless this one alone lacks its config.
-            if target.source.runnable or not some_run:
+            # The reason is one that all checkpoints share, unless this one alone lacks its config.
+            if source.runnable or not some_run:
                 raise
-            work = Work(target, problem=str(error))
-        works.append(work)
+            problems[one] = str(error)
+        problem = problems[one]
+        unit = CheckpointUnit.of(
+            *(source, [] if problem else passes[source.runnable], model, one.name),
+            problem=Damaged(problem) if problem else None,
+            phase=one.phase,
+            step=one.step,
+            seed=options[0].random_init,
+            run_holds=series.holds,
+        )
+        units.append(unit)
     if bare and some_run:
         log.warning("Unlike the others, these cannot be run, only read as weights: %s.", some_names(bare))
-    return works
+    return units
 
 
 def _problem(source: Source) -> str | None:
@@ -132,30 +133,21 @@ def _problem(source: Source) -> str | None:
     return None
 
 
-def _refuse_other_source(stored: list[Manifest], works: list[Work], sweep: Sweep) -> None:
-    """Stop a second run from replacing the first, or from joining its curve under a default name."""
-    seed = sweep.passes[0].random_init
-    tasks = {work.target.checkpoint: work.tasks[0] for work in works if work.tasks}
-    others = [
-        job for job in stored if not sweep.series.holds(job.source) or job.settings.get("random_init") != seed
-    ]
-
-    @functools.cache
-    def digest(checkpoint: str) -> str:
-        return str(tasks[checkpoint].memo["digest"] or tasks[checkpoint].target.source.digest())
-
-    # Checkpoints that only moved are the same source.
-    moved = {
-        job.key.checkpoint
-        for job in others
-        if job.key.checkpoint in tasks
-        and (digest(job.key.checkpoint), seed) == (job.memo.get("digest"), job.settings.get("random_init"))
-    }
-    for job in others:
-        replaces = job.key.checkpoint in tasks and job.key.checkpoint not in moved
-        if replaces or (sweep.model is None and not moved):
-            raise EigenhouseError(
-                f"{job.key.model} at {job.key.checkpoint} is already stored from {job.source}, and this is "
-                f"{sweep.series.origin}. To keep both, pass --model with another name. To "
-                + ("replace it, pass --model and --force." if replaces else "add to it, pass that name.")
+def _has_restarted(units: list[CheckpointUnit], gone: list[Manifest], taken: set[str], known: Labels) -> bool:
+    """Return whether a new checkpoint was saved after a later one was stored and deleted."""
+    new = (
+        unit for unit in units if unit.checkpoint not in taken and not unit.problem and unit.step is not None
+    )
+    for unit in new if gone else ():
+        saved = os.path.getmtime(unit.source.origin) if os.path.exists(unit.source.origin) else 0
+        for job in gone:
+            name, published = (
+                str(job.key.checkpoint),
+                datetime.fromisoformat(job.published_at).replace(tzinfo=UTC),
             )
+            is_later = known.phase_of.get(name) == unit.phase and known.step_of.get(name, 0) > (
+                unit.step or 0
+            )
+            if is_later and saved > published.timestamp():
+                return True
+    return False

@@ -6,13 +6,15 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from eigenhouse.ingest.commands.training.recording import record
-from eigenhouse.ingest.options import make_options, require_count
+from eigenhouse.ingest import engine
+from eigenhouse.ingest.analyzers.options import make_options
+from eigenhouse.ingest.commands.training.recording import step_request
+from eigenhouse.ingest.engine.failures import as_failure
 from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.settings import require_count
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.labels import check_place, labels_of
 from eigenhouse.warehouse.names import check_name
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.writing import Location, Store, check_place
 
 
 class EigenhouseCallback(TrainerCallback):
@@ -46,8 +48,6 @@ class EigenhouseCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         _refuse_sharding(args)
         if state.is_world_process_zero:
-            if state.global_step == 0 and not self._force:
-                self._refuse_earlier_run()
             self._record(state.global_step, given)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -69,7 +69,7 @@ class EigenhouseCallback(TrainerCallback):
         try:
             self._record(state.global_step, given)
         except Exception as error:  # no measurement is worth a training run
-            reason = str(error) if isinstance(error, EigenhouseError) else f"{type(error).__name__}: {error}"
+            reason = as_failure(error).reason
             self.failed[state.global_step] = reason
             log.warning("Step %d of %s was not recorded: %s", state.global_step, self._model, reason)
 
@@ -77,7 +77,7 @@ class EigenhouseCallback(TrainerCallback):
         self._last_step = step
         processor = given.get("processing_class") if self._tokenizer is None else self._tokenizer
         tokenizer = getattr(processor, "tokenizer", processor)
-        record(
+        request = step_request(
             given["model"],
             model=self._model,
             step=step,
@@ -87,17 +87,8 @@ class EigenhouseCallback(TrainerCallback):
             force=self._force,
             **self._options,
         )
-
-    def _refuse_earlier_run(self) -> None:
-        labels = labels_of(self._store, self._model)
-        stored = {str(job.key.checkpoint) for job in self._store.jobs_of(self._model)}
-        steps = [labels.step_of.get(name, 0) for name in stored if labels.phase_of.get(name) == self._phase]
-        if any(steps):
-            raise EigenhouseError(
-                f"{self._model} is already stored up to step {max(steps)}, and this run starts from 0, so "
-                "its curve would mix two runs. Give it another `model` or `phase`, remove the first with "
-                "`eigenhouse rm`, or pass force=True to replace it step by step."
-            )
+        request.units[0].begins_run = step == 0
+        engine.run(request)
 
 
 def _refuse_sharding(args: Any) -> None:

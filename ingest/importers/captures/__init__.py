@@ -1,29 +1,26 @@
 """`ingest captures`: queries and keys that were saved to Parquet, one folder a head."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 
 from eigenhouse.ingest.devices import usable_cores
-from eigenhouse.ingest.engine.replacing import other_source_error
+from eigenhouse.ingest.engine import as_command
+from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.importers.captures.plan import Method, Plan, make_plan
 from eigenhouse.ingest.importers.captures.selection import Filters, parse_kinds
 from eigenhouse.ingest.importers.captures.sources import locate_captures
-from eigenhouse.ingest.options import parse_selection, require_count
-from eigenhouse.ingest.outcome import Outcome
-from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.settings import Selection, parse_selection, require_count
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.jobs import CheckpointFacts, JobKey, fingerprint
-from eigenhouse.warehouse.labels import check_place, editing_labels
-from eigenhouse.warehouse.publishing import check_key, publish
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.jobs import CheckpointFacts, Job, JobKey, fingerprint
+from eigenhouse.warehouse.writing import Location, Store, check_key, check_place
 
 DEFAULT_PROBE = "captured"
 _MOST_DEFAULT_WORKERS = 4
 _MAX_COUNT = 100_000
 
 
-def ingest_captures(
+def captures_request(
     source: str | os.PathLike[str],
     *,
     warehouse: Location = None,
@@ -32,8 +29,8 @@ def ingest_captures(
     probe: str | None = None,
     revision: str | None = None,
     split: str | None = None,
-    layers: str | Sequence[int] | None = None,
-    heads: str | Sequence[int] | None = None,
+    layers: Selection | None = None,
+    heads: Selection | None = None,
     kinds: str | Sequence[str] | None = None,
     n_layers: int | None = None,
     n_heads: int | None = None,
@@ -48,7 +45,7 @@ def ingest_captures(
     phase: str | None = None,
     step: int | None = None,
     force: bool = False,
-) -> Outcome:
+) -> Request:
     """Fit the saved vectors in a folder or Hub dataset, and store the results as one probe.
 
     Each keyword is the flag of the same name. A head that cannot be read is listed in the outcome's `failed`,
@@ -78,12 +75,24 @@ def ingest_captures(
     check_key(key)
     counts = CheckpointFacts(n_layers=n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads)
     plan = make_plan(located, split, filters, counts)
-    default_flag = "--model" if model is None else "--checkpoint" if checkpoint is None else None
-    outcome = _store(store, key, plan, method, default_flag, force=force)
-    if phase is not None or step is not None:
-        with editing_labels(store, str(key.model)) as labels:
-            labels.place(str(key.checkpoint), phase, step)
-    return outcome
+    unnamed = "--model" if model is None else "--checkpoint" if checkpoint is None else None
+    unit = _Captures(
+        model=key.model,
+        checkpoint=key.checkpoint,
+        origin=plan.origin,
+        revision=located.revision,
+        wanted={key: plan.settings(method) | asdict(filters)},
+        guard=Guard("job", unnamed, "both --model and --checkpoint") if unnamed else None,
+        phase=phase,
+        step=step,
+        place_is_given=True,
+        plan=plan,
+        method=method,
+    )
+    return Request(store, str(key.model), [unit], force)
+
+
+ingest_captures = as_command(captures_request, "ingest_captures")
 
 
 def _check_counts(most: int | None, **counts: int | None) -> None:
@@ -96,33 +105,31 @@ def _check_counts(most: int | None, **counts: int | None) -> None:
             raise EigenhouseError(f"{flag} is {count}. Give at most {most:,}.")
 
 
-def _store(
-    store: Store, key: JobKey, plan: Plan, method: Method, default_flag: str | None, *, force: bool
-) -> Outcome:
-    stored, stamp = store.manifest(key), plan.stamp()
-    untouched = stored is not None and not force and stored.memo.get("stamp") == stamp
-    digest = stored.memo.get("digest") if stored and untouched else plan.digest(method.workers)
-    settings = plan.settings(method)
-    inputs = fingerprint(digest, settings)
-    if not force and store.is_current(key, inputs):
-        return Outcome(skipped=[key])
-    if default_flag and stored and stored.source != plan.origin and stored.memo.get("digest") != digest:
-        raise other_source_error(stored, plan.origin, default_flag)
-    from eigenhouse.ingest.importers.captures.job import compute
+@dataclass(eq=False, kw_only=True)
+class _Captures(Unit):
+    plan: Plan
+    method: Method
 
-    job, failed = compute(key, plan, method, inputs)
-    if plan.stamp() != stamp:
-        raise EigenhouseError(f"{plan.origin} changed while it was being read. Ingest it once it is written.")
-    settings |= asdict(plan.filters)
-    heads = list(map(str, plan.files))
-    publish(store, replace(job, settings=settings, memo={"stamp": stamp, "digest": digest, "heads": heads}))
-    if dropped := stored and sorted(set(stored.memo.get("heads", ())) - set(heads)):
-        log.warning(
-            "This replaces the probe %s, so %d of its heads, such as %s, are gone. To keep two selections, "
-            "give each its own --probe.",
-            *(key.probe, len(dropped), dropped[0]),
+    def stamp(self) -> str:
+        return self.plan.stamp()
+
+    def read_digest(self) -> str:
+        return self.plan.digest(self.method.workers)
+
+    def fingerprint(self, key: JobKey) -> str:
+        # The filters count by the heads that they choose, which are in the digest.
+        return fingerprint(self.digest, self.plan.settings(self.method))
+
+    def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
+        from eigenhouse.ingest.importers.captures.job import compute
+
+        parts, failed = compute(self.plan, self.method)
+        job = self.job(
+            self.todo[0], memo={"heads": list(map(str, self.plan.files)), "failed": failed}, **parts
         )
-    for finding in job.findings:
-        if finding.kind != "gap":  # those are in the outcome
-            log.warning("%s at %s: %s", key.model, key.checkpoint, finding.message)
-    return Outcome(stored=[key], failed=failed)
+        if self.stamp() != self.memo["stamp"]:
+            raise EigenhouseError(
+                f"{self.origin} changed while it was being read. Ingest it once it is written."
+            )
+        # A job with gaps is never up to date, so the next run tries those heads again.
+        yield replace(job, fingerprint=fingerprint(job.fingerprint, failed)) if failed else job

@@ -1,6 +1,7 @@
 """Computing the job for a set of captures. Only this half loads NumPy and Arrow."""
 
 from dataclasses import replace
+from typing import Any
 
 from eigenhouse.ingest.importers.captures.backends import Backend
 from eigenhouse.ingest.importers.captures.measure import Measured, Measurer
@@ -10,13 +11,13 @@ from eigenhouse.ingest.importers.captures.selection import pairing_findings
 from eigenhouse.ingest.math.pca import DEFAULT_COMPONENTS
 from eigenhouse.ingest.progress import progress
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts, fingerprint
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, ProbeFacts
 
 _MOST_PROBLEMS_SHOWN = 5
 
 
-def compute(key: JobKey, plan: Plan, method: Method, inputs: str) -> tuple[Job, dict[str, str]]:
-    """Return the job, and the reason for each head that it lacks. `inputs` is its fingerprint if whole."""
+def compute(plan: Plan, method: Method) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the fields of the job, and the reason for each head that it lacks."""
     backend = Backend.choose(method.backend, method.device)
     measured = _measure(plan, method, backend)
     failed = {str(one.head): one.problem for one in measured if one.problem is not None}
@@ -27,23 +28,18 @@ def compute(key: JobKey, plan: Plan, method: Method, inputs: str) -> tuple[Job, 
         )
     result = collect(measured, method.components)
     gaps = [Finding("gap", f"{head} is left out. {problem}") for head, problem in failed.items()]
-    job = Job(
-        key,
-        # A job with gaps is never up to date, so the next run tries those heads again.
-        fingerprint(inputs, failed) if failed else inputs,
-        plan.origin,
-        result.rows,
-        revision=plan.source.revision,
-        checkpoint_facts=replace(plan.facts, d_head=(result.checkpoint_facts or CheckpointFacts()).d_head),
-        probe_facts=replace(
+    parts = {
+        "rows": result.rows,
+        "checkpoint_facts": replace(plan.facts, d_head=(result.checkpoint_facts or CheckpointFacts()).d_head),
+        "probe_facts": replace(
             result.probe_facts or ProbeFacts(),
             source=plan.source.origin,
             backend=backend.name,
             device=backend.device,
         ),
-        findings=[*pairing_findings(list(plan.files), plan.facts), *result.findings, *gaps],
-    )
-    return job, failed
+        "findings": [*pairing_findings(list(plan.files), plan.facts), *result.findings, *gaps],
+    }
+    return parts, failed
 
 
 def _measure(plan: Plan, method: Method, backend: Backend) -> list[Measured]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from eigenhouse.ingest.analyzers.interface import Result
+from eigenhouse.ingest.analyzers.position_pca import PcaSettings
 from eigenhouse.ingest.analyzers.position_pca.rows import QKRows, positional_strength
-from eigenhouse.ingest.analyzers.registry import Result
 from eigenhouse.ingest.importers.captures.measure import Measured
 from eigenhouse.ingest.math.pca import DEFAULT_COMPONENTS, HeadFit
-from eigenhouse.ingest.options import Options
 from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, ProbeFacts
 
 _Fitted = list[tuple[Measured, HeadFit]]
@@ -25,7 +25,7 @@ def collect(measured: list[Measured], components: int | None) -> Result:
         rows.add_joint(head.layer, head.head, pair.kv_head, pair.fit)
     ranked = [(head, pair) for head, pair in pairs if not np.isnan(positional_strength(pair.fit))]
     ranked.sort(key=lambda entry: -float(positional_strength(entry[1].fit)))
-    for head, pair in ranked[: Options.projections]:
+    for head, pair in ranked[: PcaSettings.projections]:
         for kind, points in pair.points.items():
             rows.add_points(head.layer, head.head, kind, points.positions, points.vectors)
     widths = {one.width for one, _ in fitted}

@@ -1,16 +1,14 @@
 """Where captures are: a folder, or one commit of a Hub dataset."""
 
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
 
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.hashing import file_hash
-from eigenhouse.ingest.sources.hub_access import HubUnreachable, Repo, ask_hub, call_hub
+from eigenhouse.ingest.sources.hub_access import HubUnreachable, Repo, ask_hub, download
 from eigenhouse.ingest.sources.locate import local_path
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import read_document, write_document
@@ -84,18 +82,7 @@ class HubDataset:
         return self.listed
 
     def fetch(self, name: str) -> Path:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.utils.tqdm import tqdm
-
-        download = functools.partial(
-            hf_hub_download,
-            self.origin,
-            name,
-            revision=self.revision,
-            repo_type="dataset",
-            tqdm_class=cast(Any, functools.partial(tqdm, disable=True)),  # one bar counts heads instead
-        )
-        return Path(str(call_hub(self.repo, download)))
+        return download(self.repo, name, self.revision)
 
     def stamp(self, name: str) -> str:
         return self.revision

@@ -1,10 +1,14 @@
 """`ingest metadata`: loss curves and hyperparameters, as a table that joins the checkpoints."""
 
 import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
 
+from eigenhouse.ingest import engine
+from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.importers.metadata.formats import read_table
 from eigenhouse.ingest.importers.metadata.matches import MetadataOutcome, match
 from eigenhouse.ingest.importers.metadata.table import build_table
@@ -12,10 +16,9 @@ from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.ingest.tabular.text import existing_path, read_bytes
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
-from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey, fingerprint
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey
 from eigenhouse.warehouse.names import check_name
-from eigenhouse.warehouse.publishing import check_table_name, publish
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.writing import Location, Manifest, Store, check_table_name
 
 _VERSION = 1
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -44,33 +47,20 @@ def ingest_metadata(
     _check_table_name(name)
     key = JobKey(None, None, METADATA_PREFIX + name.lower())
     content = read_bytes(path)
-    digest = xxhash.xxh3_128_hexdigest(content)
     key_columns = {"model": model_column, "checkpoint": checkpoint_column, "step": step_column}
     settings = {"version": _VERSION, "table": name, "model": model, "keys": key_columns, "decimal": decimal}
-    inputs = fingerprint(digest, settings)
-    if force or not store.is_current(key, inputs):
-        _refuse_analyzer_table(store, name)
-        other = _other_source(store, key, path, digest, model)
-        if other is not None and table is None:
-            raise EigenhouseError(
-                f"The table {name} is already stored from {other}, and this is {path}. To keep both, "
-                f"pass --table with another name. To replace it, pass --table {name}."
-            )
-        mark = None if decimal is None else _DECIMAL_MARKS[decimal]
-        raw = read_table(content, path)
-        declared, rows = build_table(raw, name, model=model, key_columns=key_columns, decimal=mark)
-        memo = {"digest": digest}
-        job = Job(
-            key, inputs, str(path), {name: rows}, settings=settings, custom_tables=[declared], memo=memo
-        )
-        publish(store, job)
-        if other is not None:
-            log.warning("A table holds one file, so %s no longer has the rows of %s.", name, other)
-        outcome = match(store, name)
-        outcome.stored.append(key)
-    else:
-        outcome = match(store, name)
-        outcome.skipped.append(key)
+    unit = _MetadataFile(
+        model=None,
+        checkpoint=None,
+        origin=str(path),
+        wanted={key: settings},
+        guard=Guard("job", "--table", f"--table {name}") if table is None else None,
+        memo={"digest": xxhash.xxh3_128_hexdigest(content)},
+        content=content,
+    )
+    done = engine.run(Request(store, name, [unit], force))
+    outcome = match(store, name)
+    outcome.extend(done)
     for remark in outcome.remarks:
         log.warning("%s: %s", name, remark)
     return outcome
@@ -98,21 +88,18 @@ def _check_table_name(name: str) -> None:
         raise EigenhouseError(f"{error} Pass it with --table.") from error
 
 
-def _refuse_analyzer_table(store: Store, name: str) -> None:
-    for manifest in store.listing().manifests:
-        if manifest.key.model is not None and name.lower() in (
-            t.name.lower() for t in manifest.custom_tables
-        ):
-            raise EigenhouseError(
-                f"The analyzer {manifest.key.analyzer} writes to {name}. Pass --table with another name."
-            )
+@dataclass(eq=False, kw_only=True)
+class _MetadataFile(Unit):
+    content: bytes
 
+    def matches(self, stored: Manifest) -> bool:
+        # The same bytes elsewhere are a file that moved, unless they now describe another model.
+        return super().matches(stored) and stored.settings.get("model") == self.wanted[stored.key]["model"]
 
-def _other_source(store: Store, key: JobKey, path: Path, digest: str, model: str | None) -> str | None:
-    """Return the file that the table is stored from, if that is not this one."""
-    stored = store.manifest(key)
-    if stored is None or stored.source == str(path):
-        return None
-    # The same bytes elsewhere are a file that moved, unless they now describe another model.
-    moved = stored.memo.get("digest") == digest and stored.settings.get("model") == model
-    return None if moved else stored.source
+    def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
+        ((key, given),) = self.wanted.items()
+        raw, mark = read_table(self.content, Path(self.origin)), _DECIMAL_MARKS.get(given["decimal"])
+        declared, rows = build_table(
+            raw, given["table"], model=given["model"], key_columns=given["keys"], decimal=mark
+        )
+        yield self.job(key, {declared.name: rows}, custom_tables=[declared])

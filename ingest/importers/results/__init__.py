@@ -2,19 +2,20 @@
 
 import os
 
-from eigenhouse.ingest.importers.results.csv_import import Names, ingest_csvs
+from eigenhouse.ingest.engine import as_command
+from eigenhouse.ingest.engine.unit import Request, Unit
+from eigenhouse.ingest.importers.results.csv_import import Names, csv_units
 from eigenhouse.ingest.importers.results.csv_rows import MAX_INDEX
-from eigenhouse.ingest.options import require_count
-from eigenhouse.ingest.outcome import Outcome
+from eigenhouse.ingest.settings import require_count
 from eigenhouse.ingest.tabular.text import existing_path
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.npz import FOLDER
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.writing import Location, Store
 
 _CSV_NAMES = ("correlations.csv", "qk.csv")
 
 
-def ingest_results(
+def results_request(
     path: str | os.PathLike[str],
     *,
     warehouse: Location = None,
@@ -23,7 +24,7 @@ def ingest_results(
     probe: str | None = None,
     n_layers: int | None = None,
     force: bool = False,
-) -> Outcome:
+) -> Request:
     """Store a `correlations.csv`, a `qk.csv`, saved `.npz` spectra, or all of those in a folder.
 
     With `model`, the `model` column of a file that has no `checkpoint` column names that model's checkpoints.
@@ -45,14 +46,13 @@ def ingest_results(
         )
     if not tables and probe is not None:
         raise EigenhouseError("Spectra come from weights, and have no probe. Leave out --probe.")
-    outcome = Outcome()
+    units: list[Unit] = []
     if has_spectra:
-        from eigenhouse.ingest.importers.results.spectra import ingest_spectra
+        from eigenhouse.ingest.importers.results.spectra import spectra_units
 
-        outcome.extend(
-            ingest_spectra(store, found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
-        )
-    if tables:
-        names = Names(model, checkpoint, probe)
-        outcome.extend(ingest_csvs(store, tables, names, n_layers=n_layers, force=force))
-    return outcome
+        units += spectra_units(found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
+    units += csv_units(store, tables, Names(model, checkpoint, probe), n_layers)
+    return Request(store, model or found.name, units, force, rehearse=True)
+
+
+ingest_results = as_command(results_request, "ingest_results")

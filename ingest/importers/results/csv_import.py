@@ -1,8 +1,9 @@
-"""From a result file's rows to one job for each model, checkpoint and probe in it."""
+"""From a result file's rows to one unit for each model, checkpoint and probe in it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,19 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from eigenhouse.ingest.engine.replacing import other_source_error
+from eigenhouse.ingest.engine.labelling import warn_of_guessed_phases
+from eigenhouse.ingest.engine.unit import Guard, Unit
 from eigenhouse.ingest.importers.results.csv_rows import NAME_COLUMNS, ResultRows, read_results
-from eigenhouse.ingest.outcome import Outcome
-from eigenhouse.ingest.progress import log, progress
+from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.checkpoint_names import guess_phase_order, natural_order, parse_checkpoint_name
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.ingest.tabular.text import read_bytes
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.csv_files import cell_to_name
-from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts, fingerprint
-from eigenhouse.warehouse.labels import editing_labels
-from eigenhouse.warehouse.publishing import check_key, publish, refuse_overlap
-from eigenhouse.warehouse.store import Store
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, ProbeFacts
+from eigenhouse.warehouse.writing import Labels, Store, check_key, labels_of
 
 DEFAULT_PROBE = "imported"
 MAX_JOBS = 20_000
@@ -37,33 +36,34 @@ class Names(NamedTuple):
     probe: str | None
 
 
-def ingest_csvs(
-    store: Store, paths: list[Path], given: Names, *, n_layers: int | None, force: bool
-) -> Outcome:
-    """Store result files. All of them are checked before any job is published."""
-    outcome, jobs = Outcome(), []
+@dataclass(eq=False, kw_only=True)
+class _Part(Unit):
+    """The rows that a file has for one checkpoint and probe."""
+
+    rows: dict[str, pa.Table]
+    n_layers: int | None
+
+    def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
+        (rows,) = self.rows.values()
+        yield self.job(
+            self.todo[0],
+            self.rows,
+            checkpoint_facts=CheckpointFacts(n_layers=self.n_layers),
+            probe_facts=ProbeFacts(source=self.origin),
+            findings=_sign_findings(rows, Path(self.origin)),
+        )
+
+
+def csv_units(store: Store, paths: list[Path], given: Names, n_layers: int | None) -> list[Unit]:
+    """Return the units of result files, each model's in training order."""
+    by_model: dict[str, list[Unit]] = defaultdict(list)
     for path in paths:
-        for job, named in _jobs(path, given, n_layers):
-            if not force and store.is_current(job.key, job.fingerprint):
-                outcome.skipped.append(job.key)
-                continue
-            _refuse_other_file(store, job, given, named)
-            refuse_overlap(store, job)
-            jobs.append(job)
-    _label(store, [job.key for job in jobs])
-    with progress("Storing", len(jobs)) as advance:
-        for job in jobs:
-            publish(store, job)
-            outcome.stored.append(job.key)
-            if len(jobs) > 1:
-                advance(1)
-    for message in dict.fromkeys(finding.message for job in jobs for finding in job.findings):
-        log.warning("%s", message)
-    return outcome
+        for unit in _units(path, given, n_layers):
+            by_model[str(unit.model)].append(unit)
+    return [unit for model, units in by_model.items() for unit in _placed(units, labels_of(store, model))]
 
 
-def _jobs(path: Path, given: Names, n_layers: int | None) -> Iterator[tuple[Job, set[str]]]:
-    """Yield each job, and which of its names the file gave."""
+def _units(path: Path, given: Names, n_layers: int | None) -> Iterator[Unit]:
     content = read_bytes(path)
     digest = xxhash.xxh3_128_hexdigest(content)
     results = read_results(content, path, n_layers)
@@ -75,18 +75,19 @@ def _jobs(path: Path, given: Names, n_layers: int | None) -> Iterator[tuple[Job,
     for names, part in _parts(rows, named, path):
         key = JobKey(analyzer=f"imported_{table}", **defaults | chosen | names)
         check_key(key)
-        job = Job(
-            key,
-            fingerprint(digest, settings),
-            str(path),
-            {table: part},
-            checkpoint_facts=CheckpointFacts(n_layers=n_layers),
-            probe_facts=ProbeFacts(source=str(path)),
-            settings=settings,
-            findings=_sign_findings(part, path),
+        unnamed = [name for name in defaults if name not in chosen and name not in named]
+        flags = " ".join(f"--{name} {getattr(key, name)}" for name in unnamed)
+        is_named = not unnamed or None not in (given.model, given.checkpoint)
+        yield _Part(
+            model=key.model,
+            checkpoint=key.checkpoint,
+            origin=str(path),
+            wanted={key: settings},
+            guard=None if is_named else Guard("job", f"--{unnamed[-1 if named else 0]}", flags),
             memo={"digest": digest},
+            rows={table: part},
+            n_layers=n_layers,
         )
-        yield job, set(named)
 
 
 def _name_columns(results: ResultRows, given: Names, path: Path) -> pa.Table:
@@ -152,43 +153,19 @@ def _sign_findings(rows: pa.Table, path: Path) -> list[Finding]:
     return [Finding("sign_convention", message)]
 
 
-def _refuse_other_file(store: Store, job: Job, given: Names, named: set[str]) -> None:
-    stored = store.manifest(job.key)
-    if stored is None or stored.source == job.source or stored.memo.get("digest") == job.memo["digest"]:
-        return
-    defaults = [name for name, value in given._asdict().items() if value is None and name not in named]
-    if not defaults or None not in (given.model, given.checkpoint):
-        return
-    if not named:
-        raise other_source_error(stored, job.source, f"--{defaults[0]}")
-    flags = " ".join(f"--{name} {getattr(job.key, name)}" for name in defaults)
-    raise EigenhouseError(
-        f"{job.key} is already stored from {stored.source}, and this is {job.source}. To keep both, pass "
-        f"--{defaults[-1]} with another name. To replace it, pass {flags}."
-    )
-
-
-def _label(store: Store, keys: list[JobKey]) -> None:
+def _placed(units: list[Unit], known: Labels) -> list[Unit]:
     """Give checkpoints the phase and step in their names, unless they have labels already."""
-    checkpoints: dict[str, list[str]] = defaultdict(list)
-    for key in keys:
-        if parse_checkpoint_name(str(key.checkpoint))[1] is not None:
-            checkpoints[str(key.model)].append(str(key.checkpoint))
-    for model, names in checkpoints.items():
-        with editing_labels(store, model) as labels:
-            for name in _in_training_order(list(dict.fromkeys(names))):
-                if name not in labels.step_of and name not in labels.phase_of:
-                    labels.place(name, *parse_checkpoint_name(name))
-
-
-def _in_training_order(names: list[str]) -> list[str]:
-    # The order of a file is its author's, unless a sort made it: then `lc-4k` would come before `stage1`.
-    if names not in (sorted(names), sorted(names, key=natural_order)):
-        return names
-    places = {name: parse_checkpoint_name(name) for name in names}
     first_steps: dict[str, int] = {}
-    for phase, step in places.values():
-        if phase is not None and step is not None:
-            first_steps[phase] = min(step, first_steps.get(phase, step))
-    order = [None, *guess_phase_order(first_steps)]
-    return sorted(names, key=lambda name: order.index(places[name][0]))
+    for unit in units:
+        if unit.checkpoint not in known.step_of and unit.checkpoint not in known.phase_of:
+            unit.phase, unit.step = parse_checkpoint_name(str(unit.checkpoint))
+        if unit.phase is not None and unit.step is not None:
+            first_steps[unit.phase] = min(unit.step, first_steps.get(unit.phase, unit.step))
+    # The order of a file is its author's, unless a sort made it: then `lc-4k` would come before `stage1`.
+    names = list(dict.fromkeys(str(unit.checkpoint) for unit in units if unit.step is not None))
+    if names not in (sorted(names), sorted(names, key=natural_order)):
+        return units
+    order = guess_phase_order(first_steps)
+    if set(order) - set(known.phases):
+        warn_of_guessed_phases(known.model, order)
+    return sorted(units, key=lambda unit: -1 if unit.phase is None else order.index(unit.phase))

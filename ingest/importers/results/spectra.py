@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,17 @@ from typing import Any
 import numpy as np
 
 from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_findings, spectrum_rows
+from eigenhouse.ingest.engine.unit import Guard, Unit
 from eigenhouse.ingest.importers.results.npz_file import read_arrays, read_content
 from eigenhouse.ingest.importers.results.npz_notes import Notes, read_notes
 from eigenhouse.ingest.math.spectra import Doubles
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION
-from eigenhouse.ingest.outcome import Outcome
-from eigenhouse.ingest.progress import log, progress
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.npz import FOLDER
 from eigenhouse.warehouse.exports.spectrum_arrays import DENSE_SUFFIX
 from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, fingerprint
-from eigenhouse.warehouse.labels import check_place, editing_labels
-from eigenhouse.warehouse.publishing import check_key, publish
-from eigenhouse.warehouse.store import Store
 from eigenhouse.warehouse.tables.weights import MATRICES, WEIGHT_SPECTRA
+from eigenhouse.warehouse.writing import Manifest, check_key, check_place
 
 _VERSION = 1
 _EPOCH = re.compile(r"epoch_([0-9]{1,18})\.npz", re.IGNORECASE)
@@ -33,62 +30,29 @@ _KEYS = {f"sv_{matrix}": matrix for matrix in MATRICES} | {
 }
 
 
-@dataclass(frozen=True)
-class _Epoch:
+@dataclass(eq=False, kw_only=True)
+class _Epoch(Unit):
     path: Path
-    key: JobKey
+    given: Path  # the file or folder that the user named
     notes: Notes
     n_layers: int | None
 
-    @property
-    def fingerprint(self) -> str:
+    def fingerprint(self, key: JobKey) -> str:
         return fingerprint(_VERSION, self.notes.sha256, self.notes.matrices, self.n_layers)
 
+    def owns(self, stored: Manifest) -> bool:
+        return super().owns(stored) or Path(stored.source).parent == self.given
 
-def ingest_spectra(
-    store: Store, path: Path, *, model: str | None, checkpoint: str | None, n_layers: int | None, force: bool
-) -> Outcome:
-    """Store one `.npz`, or a folder of them, as results of `effective_dimensionality`."""
-    epochs = _plan(path, model, checkpoint, n_layers)
-    outcome, pending = Outcome(), []
-    for epoch in epochs:
-        if not force and store.is_current(epoch.key, epoch.fingerprint):
-            outcome.skipped.append(epoch.key)
-            continue
-        if model is None or not (force or checkpoint):
-            _refuse_other_source(store, epoch, path, is_named=model is not None)
-        _read(epoch)  # one bad file stores nothing, and holding them all would take too much memory
-        pending.append(epoch)
-    with progress("Spectra", len(pending)) as advance:
-        for epoch in pending:
-            job = _job(epoch)
-            with editing_labels(store, str(job.key.model)) as labels:
-                labels.place(str(job.key.checkpoint), epoch.notes.phase, epoch.notes.step)
-            publish(store, job)
-            outcome.stored.append(job.key)
-            for finding in job.findings:
-                log.warning("%s: %s", epoch.path.name, finding.message)
-            advance(1)
-    return outcome
+    def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
+        yield _job(self)
 
 
-def _refuse_other_source(store: Store, epoch: _Epoch, given: Path, *, is_named: bool) -> None:
-    """Stop one run's spectra from replacing another's, or from joining its results under a default name."""
-    for job in store.jobs_of(epoch.key.model, epoch.key.checkpoint):
-        may_join = is_named or Path(job.source).parent == given
-        if job.source != str(epoch.path) and (job.key == epoch.key or not may_join):
-            raise EigenhouseError(
-                f"{job.key.model} at {job.key.checkpoint} is already stored from {job.source}, and this is "
-                f"{epoch.path}. To keep both, pass --model with another name. To "
-                + (
-                    "replace it, pass --model and --force."
-                    if job.key == epoch.key
-                    else "add to it, pass that name."
-                )
-            )
-
-
-def _plan(path: Path, model: str | None, checkpoint: str | None, n_layers: int | None) -> list[_Epoch]:
+def spectra_units(
+    path: Path, *, model: str | None, checkpoint: str | None, n_layers: int | None, force: bool
+) -> list[Unit]:
+    """Return a unit for one `.npz`, or for each in a folder, as results of `effective_dimensionality`."""
+    guard = Guard("checkpoint" if model is None else "job", "--model", "--model and --force")
+    is_named = model is not None and (force or checkpoint is not None)
     folder = path.parent if not path.is_dir() else path / FOLDER if (path / FOLDER).is_dir() else path
     files = sorted(filter(_number_of, folder.iterdir()), key=_number_of) if path.is_dir() else [path]
     if not files:
@@ -109,7 +73,20 @@ def _plan(path: Path, model: str | None, checkpoint: str | None, n_layers: int |
         check_place(notes.phase, notes.step)
         if key in epochs:
             raise EigenhouseError(f"{epochs[key].path} and {file.name} are one checkpoint. Remove either.")
-        epochs[key] = _Epoch(file, key, notes, n_layers)
+        epochs[key] = _Epoch(
+            model=model,
+            checkpoint=key.checkpoint,
+            origin=str(file),
+            wanted={key: {"version": _VERSION, "n_layers": n_layers}},
+            guard=None if is_named else guard,
+            phase=notes.phase,
+            step=notes.step,
+            memo={"digest": sha256},
+            path=file,
+            given=path,
+            notes=notes,
+            n_layers=n_layers,
+        )
     return list(epochs.values())
 
 
@@ -163,14 +140,8 @@ def _job(epoch: _Epoch) -> Job:
     )
     n_heads, n_kv_heads = (arrays[key].shape[1] if key in arrays else None for key in ("sv_W_Q", "sv_W_K"))
     facts = CheckpointFacts(n_layers=epoch.n_layers or depth, n_heads=n_heads, n_kv_heads=n_kv_heads)
-    return Job(
-        epoch.key,
-        epoch.fingerprint,
-        str(epoch.path),
-        {WEIGHT_SPECTRA.name: as_table(rows)},
-        checkpoint_facts=facts,
-        settings={"version": _VERSION, "n_layers": epoch.n_layers},
-        findings=findings,
+    return epoch.job(
+        epoch.todo[0], {WEIGHT_SPECTRA.name: as_table(rows)}, checkpoint_facts=facts, findings=findings
     )
 
 

@@ -1,26 +1,21 @@
-"""Calling transformers: quietly, with its failures turned into messages, and never running remote code."""
+"""The transformers config of a model that is to be run. A model's own code never is."""
 
 from __future__ import annotations
 
 import functools
 import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eigenhouse.ingest.models.running.live import unwrap
-from eigenhouse.ingest.sources.live import LiveModel
+from eigenhouse.ingest.foreign import explained, quiet
+from eigenhouse.ingest.models.live import LiveModel, unwrap
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_LAYERS = 4096
 WEIGHTS_ALONE = "measure the stored weights alone with --only weights"
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-_OUT_OF_MEMORY = ("out of memory", "allocate memory")
 
 
 @dataclass(frozen=True)
@@ -29,38 +24,6 @@ class ByContent:
 
     content: str | bytes
     value: Any = field(compare=False)
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Keep transformers' logging, warnings and progress bars off the screen."""
-    from transformers.utils import logging as library_logging
-
-    level = library_logging.get_verbosity()
-    hook = library_logging.set_tqdm_hook(lambda _, given, named: library_logging.EmptyTqdm(*given, **named))
-    library_logging.set_verbosity(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        library_logging.set_verbosity(level)
-        library_logging.set_tqdm_hook(hook)
-
-
-@contextmanager
-def explained(failure: str, remedy: str) -> Iterator[None]:
-    """Report whatever a library raises on the user's input. They raise every kind, down to `Exception`."""
-    try:
-        yield
-    except EigenhouseError:
-        raise
-    except Exception as error:
-        if isinstance(error, MemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY):
-            raise EigenhouseError(
-                f"{failure}: memory ran out. Try --dtype bfloat16, a shorter --context or fewer --layers."
-            ) from error
-        cause = " ".join(str(error).strip().partition("\n\n")[0].split())[:300].rstrip(".")
-        raise EigenhouseError(f"{failure}: {type(error).__name__}: {cause}. {remedy}") from error
 
 
 def load_config(source: Path | LiveModel) -> Any:

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from eigenhouse.ingest.devices import choose_device
-from eigenhouse.ingest.models.running.configs import WEIGHTS_ALONE, ByContent, explained, load_config, quiet
-from eigenhouse.ingest.models.running.live import unwrap
+from eigenhouse.ingest.foreign import explained, quiet
+from eigenhouse.ingest.models.live import LiveModel, unwrap
+from eigenhouse.ingest.models.running.configs import WEIGHTS_ALONE, ByContent, load_config
 from eigenhouse.ingest.models.running.memory import Footprint, require_room
-from eigenhouse.ingest.options import Options
-from eigenhouse.ingest.sources.live import LiveModel
+from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import CheckpointFacts
 
 _MAX_SEED = 2**64 - 1
 
 
-def load_model(source: Path | LiveModel, options: Options) -> Any:
+def load_model(source: Path | LiveModel, options: ModelOptions) -> Any:
     """Return the transformers model on its device. A live one stays where it is, as it is."""
     if isinstance(source, LiveModel) and options.random_init is None:
         return unwrap(source.model)
-    check_memory(source, options)
     config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
     dtype = _dtype(config, options)
     with quiet(), _building(config), torch.random.fork_rng([]):
@@ -35,7 +36,17 @@ def load_model(source: Path | LiveModel, options: Options) -> Any:
         return model.to(device).eval()
 
 
-def check_memory(source: Path | LiveModel, options: Options) -> None:
+def facts_of(model: Any) -> CheckpointFacts:
+    """Return what a loaded model says of itself, for when its weights cannot be read."""
+    config = model.config.get_text_config()
+    return CheckpointFacts(
+        model.config.model_type, config.num_hidden_layers, d_model=getattr(config, "hidden_size", None)
+    )
+
+
+def check_memory(
+    source: Path | LiveModel, options: ModelOptions, held_bytes: Callable[[Any], int] = lambda _: 0
+) -> None:
     """Refuse a model that will not fit, from its config alone: call it before downloading the weights."""
     if isinstance(source, LiveModel) and options.random_init is None:
         return
@@ -48,7 +59,7 @@ def check_memory(source: Path | LiveModel, options: Options) -> None:
     packed = options.random_init is None and getattr(config, "quantization_config", None)
     n_bytes = n_parameters // 4 if packed else n_parameters * dtype.itemsize
     weights = Footprint(n_parameters, n_bytes, dtype, staged)
-    require_room(weights, config.get_text_config(), device, options)
+    require_room(weights, held_bytes(config.get_text_config()), device)
 
 
 @functools.lru_cache(maxsize=8)
@@ -63,7 +74,7 @@ def _building(config: Any) -> Any:
     return explained(f"Cannot load this {config.model_type} model", f"Check its files, or {WEIGHTS_ALONE}.")
 
 
-def _dtype(config: Any, options: Options) -> torch.dtype:
+def _dtype(config: Any, options: ModelOptions) -> torch.dtype:
     chosen = config.dtype or config.get_text_config().dtype if options.dtype == "auto" else options.dtype
     dtype = getattr(torch, chosen, None) if isinstance(chosen, str) else chosen
     return dtype if isinstance(dtype, torch.dtype) else torch.float32

@@ -4,12 +4,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from eigenhouse.ingest.math.jackknife import MAX_GROUPS
-from eigenhouse.ingest.options import Options
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _PROC = Path("/proc")
@@ -26,9 +23,9 @@ class Footprint:
     staged: bool  # whether they are made in main memory before they move to their device
 
 
-def require_room(weights: Footprint, config: Any, device: torch.device, options: Options) -> None:
-    """Refuse when the weights and moments alone exceed free memory."""
-    needs, dtype = {device: weights.n_bytes + _moment_bytes(config, options)}, weights.dtype
+def require_room(weights: Footprint, held_bytes: int, device: torch.device) -> None:
+    """Refuse when the weights, and what the analyzers hold, exceed free memory."""
+    needs, dtype = {device: weights.n_bytes + held_bytes}, weights.dtype
     if weights.staged:
         needs.setdefault(torch.device("cpu"), weights.n_bytes)
     for place, needed in needs.items():
@@ -66,14 +63,3 @@ def free_bytes(device: torch.device) -> int | None:
 
 def _number(path: Path, label: str) -> int:
     return int(re.findall(rf"(?m)^{label}[:\s]*([0-9]+)\b", path.read_text())[0])
-
-
-def _moment_bytes(config: Any, options: Options) -> int:
-    n_heads = getattr(config, "num_attention_heads", None)
-    if not isinstance(n_heads, int) or n_heads < 1:
-        return 0
-    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // n_heads
-    n_layers = len(options.layers) if options.layers else config.num_hidden_layers
-    n_sets = MAX_GROUPS + (MAX_GROUPS if options.pre_rope else 1)
-    n_keys = getattr(config, "num_key_value_heads", None) or n_heads
-    return int(8 * n_sets * n_layers * (n_heads + n_keys) * (width + 2) ** 2)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from eigenhouse.ingest.models.architectures.running import FUSED_PROJECTIONS
+from eigenhouse.ingest.models.running.borrowing import restoring
 
 TABLES = "position_embeddings"  # the argument that brings an attention module its cosines and sines
-_listener: ContextVar[Callable[[Any, Tensor, Tensor], None]] = ContextVar("listener")
+_listener: ContextVar[Callable[..., None]] = ContextVar("listener")
 
 
 class Stop(BaseException):
@@ -31,6 +33,13 @@ class Attention:
     q: Tensor  # (batch, heads, tokens, d)
     k: Tensor  # (batch, key/value heads, tokens, d)
     call: inspect.BoundArguments | None  # None if the module takes no rotary tables
+    mask: Tensor | None = None  # as the attention function gets it; None may stand for a causal one
+    given: Mapping[str, Any] = field(default_factory=dict)  # that function's keywords, such as `softcap`
+
+    @property
+    def scale(self) -> float:
+        """What the products of queries and keys are multiplied by."""
+        return float(self.given.get("scaling") or self.q.shape[-1] ** -0.5)
 
     @property
     def tables(self) -> Any:
@@ -38,18 +47,30 @@ class Attention:
         return None if self.call is None else self.call.arguments.get(TABLES)
 
     def with_tables(self, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        """Return the queries and keys that the same input gives with other rotary tables."""
+        """Return the queries and keys that the same input gives with other rotary tables.
+
+        The module runs again on copies of whatever it could write to, such as the keys that Gemma 3n hands
+        on to later layers.
+        """
         assert self.call is not None
-        call = inspect.BoundArguments(self.call.signature, self.call.arguments | {TABLES: tables})
+        call = inspect.BoundArguments(self.call.signature, _copied(self.call.arguments) | {TABLES: tables})
         seen: list[Tensor] = []
 
-        def keep(_: Any, q: Tensor, k: Tensor) -> None:
+        def keep(_: Any, q: Tensor, k: Tensor, *__: Any) -> None:
             seen.extend((q, k))
             raise Stop
 
-        with _listening(keep), suppress(Stop):
+        with _listening(keep), restoring(self.module), suppress(Stop):
             self.module.forward(*call.args, **call.kwargs)
         return seen[0], seen[1]
+
+
+def _copied(value: Any) -> Any:
+    """Return containers that are new at every level, around the same tensors."""
+    if isinstance(value, MutableMapping):
+        value = copy.copy(value)
+        value.update({key: _copied(item) for key, item in value.items()})
+    return [_copied(item) for item in value] if type(value) is list else value
 
 
 @contextmanager
@@ -60,8 +81,8 @@ def tapped(model: Any, receive: Callable[[Attention], None]) -> Iterator[None]:
     def remember(module: Any, given: Any, named: Any) -> None:
         calls[module] = _signature(module.__class__).bind(*given, **named)
 
-    def listen(module: Any, q: Tensor, k: Tensor) -> None:
-        receive(Attention(module, q, k, calls.get(module)))
+    def listen(module: Any, q: Tensor, k: Tensor, *rest: Any) -> None:
+        receive(Attention(module, q, k, calls.get(module), *rest))
         calls.clear()  # they hold the layer's input
 
     with ExitStack() as hooks, _listening(listen), _dispatching(model):
@@ -84,7 +105,7 @@ def _split_output(module: Any, split: Any, _child: Any, _inputs: Any, output: Te
 
 
 @contextmanager
-def _listening(listener: Callable[[Any, Tensor, Tensor], None]) -> Iterator[None]:
+def _listening(listener: Callable[..., None]) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield
@@ -112,7 +133,7 @@ def _dispatching(model: Any) -> Iterator[None]:
 
 def _attend(kind: str, module: Any, query: Tensor, key: Tensor, *given: Any, **named: Any) -> Any:
     if listener := _listener.get(None):
-        listener(module, query, key)
+        listener(module, query, key, given[1] if len(given) > 1 else named.get("attention_mask"), named)
     attend = AttentionInterface()["sdpa"] if kind == "sdpa" else _own_eager(module.__class__)
     return attend(module, query, key, *given, **named)
 

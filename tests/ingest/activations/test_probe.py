@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenhouse.ingest import Options
+from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.models.running.inputs import load_tokens
 from eigenhouse.ingest.probes.identity import default_text
 from eigenhouse.ingest.probes.token_ids import unpad
-from eigenhouse.ingest.probes.tokens import load_tokens
-from eigenhouse.ingest.sources.live import LiveModel
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.models import BOS, EOS, PAD, random_ids, save_ids, save_model, tiny_model, tiny_tokenizer
 from tests.support.rows import fetch

@@ -1,12 +1,13 @@
 """What is retried, what is said at once, and how."""
 
 import threading
+from unittest.mock import Mock
 
 import pytest
 from huggingface_hub import constants
 
 from eigenhouse.ingest.sources import hub_access
-from eigenhouse.ingest.sources.hub_access import RETRY_WAITS, Repo, ask_hub, call_hub
+from eigenhouse.ingest.sources.hub_access import RETRY_WAITS, Repo, ask_hub
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.model_hub import CUT, DROP
 from tests.support.models import save_model
@@ -25,8 +26,7 @@ def folder(hub, tmp_path):
 @pytest.mark.parametrize("subject", ["info", FILE])
 @pytest.mark.parametrize("fault", [429, 500, 503, DROP, CUT])
 def test_passing_faults_are_retried(hub, folder, cli, subject, fault):
-    # For a file, more than huggingface_hub retries by itself.
-    hub.faults[subject] = [fault] * (3 if subject == "info" else 9)
+    hub.faults[subject] = [fault] * 3
     assert cli(*INGEST).code == 0
     assert hub.faults[subject] == []
     cli("ingest", "model", folder, "--only", "weights")
@@ -111,13 +111,6 @@ def test_a_hub_that_never_answers_is_given_up(monkeypatch):
 @pytest.mark.parametrize(
     "error", [ConnectionError("Rate limited: 429"), RuntimeError("Task error: File reconstruction error: x")]
 )
-def test_the_errors_of_xet_transfers_are_retried(waits, error):
-    errors = [error, error]
-
-    def download():
-        if errors:
-            raise errors.pop()
-        return "path"
-
-    assert call_hub(Repo("lab/tiny"), download) == "path"
-    assert waits == [1, 2]
+def test_a_transfer_that_xet_gives_up_is_explained(monkeypatch, refused, error):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
+    assert f"Cannot read lab/tiny at main from the Hub: {error}" in refused(*INGEST)

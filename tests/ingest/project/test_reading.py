@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from eigenhouse import ingest
 from eigenhouse.ingest.commands.project import keys
 from eigenhouse.ingest.commands.project.project import read_project
-from eigenhouse.ingest.commands.project.tables import MAX_FILE_BYTES, MAX_KEY_PARTS
+from eigenhouse.ingest.commands.project.toml_file import MAX_FILE_BYTES, MAX_KEY_PARTS
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.documents import ROOT, code_blocks
 
@@ -159,7 +159,9 @@ def test_limits(folder, refused, content, message):
 
 
 def test_every_option_and_argument_has_a_key():
-    assert {*keys.PROBE, *keys.OPTIONS, "probe"} == {field.name for field in fields(ingest.Options)}
+    assert {*keys.PROBE, *keys.OPTIONS, "probe", "analyzer_options"} == {
+        field.name for field in fields(ingest.Options)
+    }
     own = {"source", "path", "file", "warehouse", "force", *keys.LABELS}
     for read, table in [
         (ingest.ingest_captures, keys.CAPTURES),

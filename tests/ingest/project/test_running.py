@@ -167,8 +167,8 @@ def test_checkpoints_listed_one_by_one_keep_the_files_order_of_phases(study, wri
 def test_an_interrupted_run_has_its_note_already(study, monkeypatch):
     compute = in_process.compute
 
-    def interrupted(task, subject):
-        yield next(compute(task, subject))
+    def interrupted(*units):
+        yield next(compute(*units))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(in_process, "compute", interrupted)
@@ -209,7 +209,7 @@ def test_two_captures_do_not_take_turns_in_one_probe(folder, write):
             { source = "saved", layers = [1], probe = "deep" },
         ]
         """)
-    assert "fills the probe captured of saved at main" in run_project(file).failed["saved"]
+    assert "saved at main on probe captured with different settings" in run_project(file).failed["saved"]
     assert not run_project(file).stored
     assert rows("select distinct probe, layer from head_pca order by all") == [("captured", 0), ("deep", 1)]
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from eigenhouse.ingest import AnalyzerRegistry, EffectiveDimensionalityAnalyzer, ingest_sweep
-from eigenhouse.ingest.engine import cluster, execution
+from eigenhouse.ingest.engine import cluster, ledger
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, all_rows, save_run, stored_order
@@ -84,14 +84,14 @@ def test_losing_a_worker_midway_gives_the_rows_of_an_unbroken_sweep(hub, dask, t
 
 
 def test_losing_the_scheduler_keeps_what_was_stored(dask, tmp_path, monkeypatch):
-    receive = execution.Ledger.receive
+    receive = ledger.Ledger.receive
 
     def receive_and_kill(*arguments):
         receive(*arguments)
         dask.scheduler.kill()
 
     dask.add_worker()
-    monkeypatch.setattr(execution.Ledger, "receive", receive_and_kill)
+    monkeypatch.setattr(ledger.Ledger, "receive", receive_and_kill)
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3.0)
     run = save_run(tmp_path / "run", NAMES)
     with pytest.raises(EigenhouseError, match="Lost the Dask scheduler"):
@@ -115,7 +115,7 @@ def test_a_local_cluster_stays_on_loopback_and_blames_only_the_deadly_checkpoint
     monkeypatch.setitem(AnalyzerRegistry._classes, Deadly.name, Deadly)
     run = save_run(tmp_path / "run", NAMES)
     (run / "step4/model.safetensors").write_text("damaged")
-    receive, listening = execution.Ledger.receive, set()
+    receive, listening = ledger.Ledger.receive, set()
 
     def look_and_receive(*arguments):
         if not listening:
@@ -126,7 +126,7 @@ def test_a_local_cluster_stays_on_loopback_and_blames_only_the_deadly_checkpoint
             listening.update(socket.laddr for socket in sockets)
         receive(*arguments)
 
-    monkeypatch.setattr(execution.Ledger, "receive", look_and_receive)
+    monkeypatch.setattr(ledger.Ledger, "receive", look_and_receive)
     threads = os.environ.get("OMP_NUM_THREADS")
     # With no second chances, Dask blames every checkpoint that was queued on the worker.
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):

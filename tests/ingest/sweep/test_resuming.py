@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from eigenhouse.ingest import EffectiveDimensionalityAnalyzer, ingest_sweep, plan_sweep
-from eigenhouse.ingest.engine.downloads import downloads_folder
+from eigenhouse.ingest.sources.downloads import downloads_folder
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, PROBE_FLAGS, all_rows, save_run, save_weights, stored_order
 

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 import pytest
 
 from eigenhouse.ingest import ingest_model, ingest_sweep, plan_sweep
-from eigenhouse.ingest.engine import in_process
-from eigenhouse.ingest.engine.downloads import downloads_folder
+from eigenhouse.ingest.commands import checkpoint
+from eigenhouse.ingest.sources.downloads import downloads_folder
 from tests.conftest import contents
 from tests.support.model_hub import CUT, DROP
 from tests.support.rows import fetch
@@ -41,15 +41,15 @@ def test_smollm3_comes_out_in_training_order_with_two_on_disk(hub, cli, smollm3_
 
 
 def test_the_next_checkpoint_is_fetched_during_this_one(hub, monkeypatch):
-    arrivals, compute, overlaps = threading.Semaphore(0), in_process.compute, []
+    arrivals, compute, overlaps = threading.Semaphore(0), checkpoint._facts, []
     hub.on_download = lambda _, name: name == FILE and arrivals.release()
 
-    def compute_once_the_next_is_asked_for(*arguments):
+    def compute_once_the_next_is_asked_for(*arguments, **named):
         if not overlaps:
             overlaps.append(arrivals.acquire(timeout=60) and arrivals.acquire(timeout=60))
-        return compute(*arguments)
+        return compute(*arguments, **named)
 
-    monkeypatch.setattr(in_process, "compute", compute_once_the_next_is_asked_for)
+    monkeypatch.setattr(checkpoint, "_facts", compute_once_the_next_is_asked_for)
     ingest_sweep(hub.repo, only="weights", match="lc-4k*")
     assert overlaps == [True]
 
@@ -108,7 +108,7 @@ def test_a_dry_run_and_a_rerun_download_nothing(hub):
 
 
 def test_rate_limits_and_dropped_connections_are_retried(hub, cli):
-    hub.faults = {"refs": [429, DROP], "info": [503], FILE: [429, DROP, CUT, 500] * 4, "config.json": [CUT]}
+    hub.faults = {"refs": [429, DROP], "info": [503], FILE: [429, DROP, 500, CUT], "config.json": [CUT]}
     assert cli("ingest", "sweep", hub.repo, *WEIGHTS).code == 0
     assert stored_order() == SMOLLM3_NAMES
     assert not any(hub.faults.values())
@@ -154,7 +154,7 @@ def test_losing_the_network_stops_the_sweep_and_keeps_its_results(hub, cli):
 def test_a_full_disk_stops_the_sweep(hub, refused, monkeypatch):
     failed = Future()
     failed.set_exception(OSError("I/O error: No space left on device (os error 28)"))  # as hf_xet words it
-    monkeypatch.setattr("eigenhouse.ingest.engine.downloads.in_background", lambda _: failed)
+    monkeypatch.setattr("eigenhouse.ingest.sources.downloads.in_background", lambda _: failed)
     assert "HF_ASSETS_CACHE" in refused("ingest", "sweep", hub.repo, *WEIGHTS)
 
 

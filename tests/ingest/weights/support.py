@@ -8,9 +8,9 @@ import torch
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from eigenhouse.ingest import Options
 from eigenhouse.ingest.analyzers.spectra.measure import measure_matrices
 from eigenhouse.ingest.models.weights import open_weights
-from eigenhouse.ingest.options import Options
 
 LLAMA_CONFIG = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 24, "vocab_size": 40}
 LLAMA_CONFIG |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}

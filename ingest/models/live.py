@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from dataclasses import dataclass
 from typing import Any
 
-from eigenhouse.ingest.models.running.live import unwrap
+from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.warehouse.jobs import fingerprint
+
+_WRAPPED_UNDER = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+}
+
+
+def unwrap(model: Any) -> Any:
+    """Return the model inside any `torch.compile`, DDP or `DataParallel` wrappers."""
+    for kind in type(model).__mro__:
+        if kind.__name__ in _WRAPPED_UNDER:
+            return unwrap(getattr(model, _WRAPPED_UNDER[kind.__name__]))
+    return model
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +56,29 @@ class LiveModel:
     def _digest(self) -> str:
         from eigenhouse.ingest.models.weights import open_weights
 
-        weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash
+        try:
+            weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash
+        except Unsupported:
+            if not self.runnable:
+                raise
+            weights_hash = _hash_of_bytes(self.model)
         config = unwrap(self.model).config.to_json_string() if self.runnable else None
         vocabulary = None if self.tokenizer is None else self.tokenizer.get_vocab()
         return fingerprint(weights_hash, config, vocabulary)
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> LiveModel:
         return self
+
+
+def _hash_of_bytes(model: Any) -> str:
+    import torch
+    import xxhash
+
+    total = xxhash.xxh3_128()
+    for value in model.state_dict().values():
+        total.update(
+            pickle.dumps(
+                value.cpu().reshape(-1).view(torch.uint8).numpy() if torch.is_tensor(value) else value
+            )
+        )
+    return total.hexdigest()

@@ -69,7 +69,7 @@ def unrotated(seen: Attention) -> tuple[Tensor, Tensor] | None:
 
 
 def find_rotation(seen: Attention, before: tuple[Tensor, Tensor]) -> Rotation | None:
-    """Return the rotation that takes the vectors `before` to the captured ones, if there is one."""
+    """Return the rotation that takes the vectors `before` to those that were seen, if there is one."""
     width, cos_index = seen.tables[0].shape[-1], _cos_index(seen) or 0
     layouts = [(slice(0, width // 2), width // 2), (slice(0, width, 2), width // 2), (slice(0, width), width)]
     candidates = (
@@ -79,19 +79,19 @@ def find_rotation(seen: Attention, before: tuple[Tensor, Tensor]) -> Rotation | 
         for pair in (Pairing.half, Pairing.interleaved)
     )
     at = torch.linspace(0, seen.k.shape[2] - 1, _CHECKED_POSITIONS).round().long().to(seen.k.device)
-    plain, captured = (torch.cat([q[:1, :, at], k[:1, :, at]], 1) for q, k in (before, (seen.q, seen.k)))
+    plain, rotated = (torch.cat([q[:1, :, at], k[:1, :, at]], 1) for q, k in (before, (seen.q, seen.k)))
     precision = max((torch.finfo(part.dtype) for part in (seen.k, *seen.tables)), key=lambda info: info.eps)
-    return next((r for r in candidates if _reproduces(r, seen, at, plain, captured, precision)), None)
+    return next((r for r in candidates if _reproduces(r, seen, at, plain, rotated, precision)), None)
 
 
 def _reproduces(
-    rotation: Rotation, seen: Attention, at: Tensor, plain: Tensor, captured: Tensor, precision: Any
+    rotation: Rotation, seen: Attention, at: Tensor, plain: Tensor, rotated: Tensor, precision: Any
 ) -> bool:
     cos, sin = (table[at] for table in rotation.read(seen.tables))
     # Each coordinate is held to the rounding of its own two terms, so that large ones cannot hide small ones.
     terms = [rotation.turn(plain.abs(), cos.abs(), side * sin.abs()) for side in (1, -1)]
     allowed = _ROUNDINGS * max(precision.eps, torch.finfo(torch.float32).eps) * torch.maximum(*terms)
-    return not ((rotation.turn(plain, cos, sin) - captured).abs() > allowed + precision.tiny).any()
+    return not ((rotation.turn(plain, cos, sin) - rotated).abs() > allowed + precision.tiny).any()
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -138,14 +138,13 @@ class TableMaker:
 
 
 @contextmanager
-def watching_rotary_modules(model: Any) -> Iterator[list[TableMaker]]:
-    """Yield a list that gains each call of a rotary module, with the module as it was before the block."""
-    makers: list[TableMaker] = []
+def watching_rotary_modules(model: Any, makers: list[TableMaker]) -> Iterator[None]:
+    """Add each call of a rotary module to `makers`, with the module as it was before the block."""
     with ExitStack() as hooks:
         for module in model.modules():
             if "Rotary" in type(module).__name__:
                 hooks.enter_context(module.register_forward_hook(_recorder(module, makers), with_kwargs=True))
-        yield makers
+        yield
 
 
 def _recorder(module: Any, makers: list[TableMaker]) -> Any:

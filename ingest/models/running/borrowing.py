@@ -7,20 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_WRAPPED_UNDER = {
-    "OptimizedModule": "_orig_mod",
-    "DistributedDataParallel": "module",
-    "DataParallel": "module",
-}
-
-
-def unwrap(model: Any) -> Any:
-    """Return the model inside any `torch.compile`, DDP or `DataParallel` wrappers."""
-    for kind in type(model).__mro__:
-        if kind.__name__ in _WRAPPED_UNDER:
-            return unwrap(getattr(model, _WRAPPED_UNDER[kind.__name__]))
-    return model
-
 
 @contextmanager
 def borrowed(model: Any) -> Iterator[None]:
@@ -30,7 +16,7 @@ def borrowed(model: Any) -> Iterator[None]:
     devices = {parameter.device for parameter in model.parameters()}
     with ExitStack() as stack:
         for module in model.modules():
-            stack.enter_context(_restoring(module))
+            stack.enter_context(restoring(module))
             module.training = False  # not `eval()`, whose overrides can merge adapters into the weights
         stack.enter_context(torch.random.fork_rng([device for device in devices if device.type == "cuda"]))
         # Not inference mode: a tensor that a module cached in it could never be trained through.
@@ -43,7 +29,8 @@ def borrowed(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _restoring(module: Any) -> Iterator[None]:
+def restoring(module: Any) -> Iterator[None]:
+    """Put a module's own attributes and buffers back after the block."""
     # Dynamic and long rotary scaling rewrite their module's attributes and frequencies on a long input.
     attributes, buffers = dict(vars(module)), dict(module._buffers)
     frequencies = [

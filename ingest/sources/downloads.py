@@ -12,8 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eigenhouse.ingest.engine.interrupts import keeping_interrupts
-from eigenhouse.ingest.engine.work import Work
+from eigenhouse.ingest.interrupts import keeping_interrupts
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.hub import HubSource
 from eigenhouse.ingest.sources.hub_access import in_background
@@ -35,21 +34,19 @@ def downloads_folder() -> Path:
 class Download:
     """A checkpoint's files. Only what is fetched into its own scratch folder is ever deleted."""
 
-    def __init__(self, work: Work) -> None:
-        self.work = work
-        self.source: Source = work.target.source
+    def __init__(self, source: Source, *, keep: bool, needs_weights: bool) -> None:
+        self.source, self._needs_weights = source, needs_weights
         self._scratch: Path | None = None
         self._lock: BaseFileLock | None = None
         self._fetching: Future[object] | None = None
-        if isinstance(self.source, HubSource) and not work.keep_download:
+        if isinstance(self.source, HubSource) and not keep:
             self._scratch = downloads_folder() / f"{_host()}-{uuid.uuid4().hex}"
             self.source = replace(self.source, scratch=self._scratch)
 
     @property
     def is_pending(self) -> bool:
         """Whether there are weights to fetch, and that has not begun."""
-        untrained = all(task.options.random_init is not None for task in self.work.tasks)
-        return isinstance(self.source, HubSource) and self._fetching is None and not untrained
+        return isinstance(self.source, HubSource) and self._fetching is None and self._needs_weights
 
     def open(self) -> None:
         """Claim the scratch folder. Its lock dies with the process, which marks a killed sweep's files."""

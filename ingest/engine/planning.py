@@ -1,0 +1,48 @@
+"""Working out which jobs are missing, changed or damaged. Nothing is downloaded or written."""
+
+from collections import defaultdict
+
+from eigenhouse.ingest.engine.corrections import is_outdated
+from eigenhouse.ingest.engine.labelling import warn_of_missing_steps
+from eigenhouse.ingest.engine.replacing import displaced_by, twin_key
+from eigenhouse.ingest.engine.unit import Request, Unit
+from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.writing import Manifest, Store, check_key, check_place
+
+
+def plan(request: Request) -> list[JobKey]:
+    """Fill in each unit's `todo`, refuse what would replace too much, and return the current jobs."""
+    store, units = request.store, [unit for unit in request.units if unit.problem is None]
+    stored: dict[tuple[str | None, str | None], list[Manifest]] = defaultdict(list)
+    for model in {unit.model for unit in units}:
+        for job in store.jobs_of(model, units[0].checkpoint if len(units) == 1 else None):
+            stored[model, job.key.checkpoint].append(job)
+    skipped = []
+    for unit in units:
+        check_place(unit.phase, unit.step)
+        known = [] if request.force else stored[unit.model, unit.checkpoint]
+        # Hashing a large checkpoint takes a while, so its digest is reused if its files are untouched.
+        if (stamp := unit.stamp()) is not None:
+            digests = (job.memo.get("digest") for job in known if job.memo.get("stamp") == stamp)
+            unit.memo = {"stamp": stamp, "digest": next(digests, None)}
+        for key in unit.wanted:
+            check_key(key)
+            current = _current(store, unit, key) if known else []
+            skipped += current
+            unit.todo += [] if current else [key]
+    for unit in units:
+        beside = stored[unit.model, unit.checkpoint]
+        displaced_by(request, unit, beside)
+        for rehearsed in unit.compute(lambda: None) if request.rehearse and unit.todo else ():
+            displaced_by(request, unit, beside, rehearsed)
+    warn_of_missing_steps(request)
+    return skipped
+
+
+def _current(store: Store, unit: Unit, key: JobKey) -> list[JobKey]:
+    """Return a job's key, after those of its twins, if all are stored whole from the same inputs."""
+    main = store.whole_manifest(key)
+    if main is None or main.fingerprint != unit.fingerprint(key) or is_outdated(main):
+        return []
+    twins = [twin_key(key, suffix) for suffix in main.memo.get("suffixes", ())]
+    return [*twins, key] if all(store.is_current(twin, main.fingerprint) for twin in twins) else []

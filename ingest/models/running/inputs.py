@@ -1,0 +1,101 @@
+"""The token ids that one model can be run on."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eigenhouse.ingest.foreign import explained, quiet
+from eigenhouse.ingest.models.architectures.running import position_table_length, trained_length
+from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.models.running.configs import load_config
+from eigenhouse.ingest.options import ModelOptions
+from eigenhouse.ingest.probes.identity import (
+    ProbeInput,
+    identify_probe,
+    locate_probe,
+)
+from eigenhouse.ingest.probes.token_ids import Ids, open_ids, unpad
+from eigenhouse.ingest.probes.tokens import WITHOUT_TOKENIZER, Tokens, tokenize
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import Finding, ProbeFacts
+
+
+def load_tokens(source: Path | LiveModel, options: ModelOptions) -> Tokens:
+    """Read the probe, and check it against the model's vocabulary and position table."""
+    probe, config = locate_probe(options), load_config(source).get_text_config()
+    if options.token_ids is not None and probe.path is not None:
+        ids, lengths, findings = unpad(_read_ids(probe.path, probe), config)
+        _check_length(int(lengths.max()), config)
+    else:
+        _check_length(probe.context, config)
+        ids, findings = tokenize(_load_tokenizer(source), probe, options)
+        lengths = np.full(len(ids), probe.context)
+    if probe.path is not None and identify_probe(options) != probe.identity:
+        raise EigenhouseError(f"{probe.path} changed while it was being read. Ingest once it is written.")
+    context = int(lengths.max())
+    ids, lengths = ids[lengths > 0, :context], lengths[lengths > 0]
+    tokens = ids[np.arange(context) < lengths[:, None]]
+    _check_vocabulary(tokens, config, probe)
+    ids, tokens = ids.astype(np.int64), tokens.astype(np.int64)
+    if context > (trained := trained_length(config) or context):
+        message = f"The probe's {context:,} tokens are more than the {trained:,} that the model was made for."
+        findings.append(Finding("long_context", message))
+    facts = ProbeFacts(
+        context_length=context,
+        n_sequences=len(ids),
+        n_tokens=len(tokens),
+        input_hash=hashlib.sha256(np.concatenate([lengths, tokens]).astype("<i8").data).hexdigest()[:32],
+        source=probe.identity.source,
+    )
+    return Tokens(ids, lengths, probe.identity, facts, tuple(findings))
+
+
+def _read_ids(path: Path, probe: ProbeInput) -> Ids:
+    ids = open_ids(path)
+    if probe.sequences > ids.shape[0] or probe.context > ids.shape[1]:
+        raise EigenhouseError(
+            f"{path} has {ids.shape[0]} sequences of {ids.shape[1]} tokens, and the probe needs "
+            f"{probe.sequences} of {probe.context}. Lower --sequences and --context, or leave them out."
+        )
+    return np.array(ids[: probe.sequences, : probe.context])
+
+
+def _check_length(context: int, config: Any) -> None:
+    if context < 2:
+        raise EigenhouseError(
+            "No sequence has two tokens, padding aside, so position never varies. Give longer ones."
+        )
+    if context > (limit := position_table_length(config) or context):
+        raise EigenhouseError(
+            f"The context is {context:,} tokens, and this model's position table has {limit:,}. "
+            f"Pass --context {limit} or less."
+        )
+
+
+def _check_vocabulary(tokens: Ids, config: Any, probe: ProbeInput) -> None:
+    outside = tokens[(tokens < 0) | (tokens >= config.vocab_size)]
+    if len(outside):
+        raise EigenhouseError(
+            f"{probe.identity.source} gives the token id {outside[0]}, outside this model's vocabulary of "
+            f"0 to {config.vocab_size - 1}. Make the ids with the model's own tokenizer."
+        )
+
+
+def _load_tokenizer(source: Path | LiveModel) -> Any:
+    if isinstance(source, LiveModel):
+        tokenizer = source.tokenizer
+    else:
+        from transformers import AutoTokenizer
+
+        with quiet(), explained(f"Cannot load a tokenizer from {source}", WITHOUT_TOKENIZER):
+            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, local_files_only=True)
+    # From a folder without tokenizer files, transformers can build one that has only its special tokens.
+    if not hasattr(tokenizer, "all_special_ids") or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise EigenhouseError(
+            f"This model has no transformers tokenizer to read text with. {WITHOUT_TOKENIZER}"
+        )
+    return tokenizer

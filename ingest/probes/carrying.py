@@ -1,0 +1,40 @@
+"""Taking a probe's file along to another machine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from eigenhouse.ingest.options import ProbeOptions
+
+MAX_CARRIED_BYTES = 8 * 2**20
+_Options = TypeVar("_Options", bound=ProbeOptions)
+
+
+def packed(options: _Options, files: dict[str, bytes]) -> _Options:
+    """Return options that do not depend on the current folder. A small probe file is added to `files`."""
+    for name, given in _inputs(options).items():
+        if os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
+            if os.path.isfile(path) and os.path.getsize(path) <= MAX_CARRIED_BYTES:
+                files[path] = Path(path).read_bytes()
+            return _with(options, name, path)
+    return options
+
+
+def unpacked(options: _Options, files: Mapping[str, bytes], folder: Path) -> _Options:
+    """Return options that read the carried file, from a copy in the new `folder`."""
+    for name, given in _inputs(options).items():
+        if given in files:
+            folder.mkdir()
+            (copy := folder / os.path.basename(given)).write_bytes(files[given])
+            return _with(options, name, str(copy))
+    return options
+
+
+def _inputs(options: ProbeOptions) -> dict[str, Any]:
+    return {name: given for name in ("text", "token_ids", "dataset") if (given := getattr(options, name))}
+
+
+def _with(options: _Options, name: str, path: Any) -> _Options:
+    return replace(options, **{name: path})
