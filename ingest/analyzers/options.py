@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
+from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
 from pydantic.fields import FieldInfo
 
@@ -11,11 +12,11 @@ from eigenhouse.ingest.analyzers.interface import Analyzer, settings_of
 from eigenhouse.ingest.analyzers.position_pca import PcaSettings
 from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS, AnalyzerRegistry, loaded
 from eigenhouse.ingest.options import ModelOptions
-from eigenhouse.ingest.settings import CONFIG, declared
+from eigenhouse.ingest.settings import declared
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 
 
-@dataclass(frozen=True, kw_only=True, config=CONFIG)
+@dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))  # built at once, for its signature
 class Options(PcaSettings, ModelOptions):
     """What to measure and how. Each field is the flag of the same name."""
 

@@ -19,6 +19,9 @@ class SpectralAnalyzer(Analyzer):
     tables: tuple[Table, ...] = (WEIGHT_SPECTRA,)
     _summarized: tuple[str, ...]
 
+    def __init__(self) -> None:
+        """Take no arguments, where a protocol's own would take any."""
+
     def get_summary_keys(self) -> list[str]:
         """Return the keys of `compute_summary`. A model has only those of its own matrices."""
         return [f"pr_{matrix}" for matrix in self._summarized]
