@@ -31,7 +31,7 @@ def conform(rows: pa.Table, table: Table, key: JobKey) -> pa.Table:
             raise EigenhouseError(
                 f"{key} wrote {column.type} to {table.name}.{field.name}, which is declared {field.type}."
             ) from error
-        if pa.types.is_floating(field.type):
+        if pa.types.is_floating(field.type) and key.model is not None:  # in a log, NaN is a run that diverged
             column = pc.if_else(pc.is_nan(column), None, column)
         columns.append(column)
     conformed = pa.Table.from_arrays(columns, schema=schema)

@@ -15,6 +15,7 @@ from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_COLUMNS = 20_000
 MAX_CELLS = 50_000_000
+SAMPLE = 1000  # cells that can rule a reading out, before all are looked at
 _MISSING = r"(?i)^(-?nan|n/?a|<na>|nat|null|none|nil|\\N|[-–—]+|#(n/a|[a-z/0]+[!?]))$"
 # By decimal mark: what may stand between thousands.
 _GROUPING = {".": "[, '’]", ",": "[. '’]"}
@@ -43,6 +44,8 @@ class Cells:
     values: pa.ChunkedArray  # text, unless the format has types of its own
     places: pa.ChunkedArray
     unit: str = "line"  # what `places` counts
+    literal: bool = False  # the file says that its text is text, whatever it looks like
+    has_nan: bool = False  # the format has a null, so NaN is a value
 
     @property
     def text(self) -> pa.ChunkedArray:
@@ -51,7 +54,14 @@ class Cells:
     @functools.cached_property
     def present(self) -> pa.ChunkedArray:
         """The text, with `n/a`, `NaN`, `#DIV/0!` and their like as null."""
-        return pc.if_else(pc.match_substring_regex(self.text, _MISSING), None, self.text)
+        plain = self.plain_numbers
+        missing = pc.match_substring_regex(self.text, _MISSING) if plain is None else pc.is_nan(plain)
+        return pc.if_else(missing, None, self.text) if pc.any(missing).as_py() else self.text
+
+    @functools.cached_property
+    def plain_numbers(self) -> pa.ChunkedArray | None:
+        """The numbers, if every cell is spelled as a program writes one. Such a column needs no patterns."""
+        return cast_or_none(self.text, pa.float64())
 
     def take(self, rows: list[int | None] | pa.Array) -> Cells:
         """Return the cells in `rows`, and an empty one for each None."""
@@ -71,6 +81,15 @@ class Cells:
         """Raise an error about the first cell where `mask` is true, if there is one."""
         if found := self.first(mask):
             raise EigenhouseError(f"{found}. {remedy}")
+
+
+def cast_or_none(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """Return the column in another type, if every cell is one."""
+    try:
+        text[:SAMPLE].cast(kind)  # a cast that fails goes on to the end, slowly
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def is_number(text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
@@ -94,14 +113,15 @@ def as_fractions(text: pa.ChunkedArray) -> pa.ChunkedArray:
 def whole_numbers(cells: Cells, decimal: str, most: int) -> pa.ChunkedArray:
     """Return whole numbers from 0 to `most`, however they are spelled: `12`, `12.0` or `1.2e1`."""
     text = cells.present
-    numbers = numerals(text, decimal).cast(pa.float64())
+    numbers = cells.plain_numbers if decimal == "." else None
+    numbers = numerals(text, decimal).cast(pa.float64()) if numbers is None else numbers
     in_range = pc.and_(pc.greater_equal(numbers, 0.0), pc.less_equal(numbers, float(most)))
     good = pc.and_(in_range, pc.equal(numbers, pc.floor(numbers))).fill_null(False)
     cells.refuse(
         pc.and_not(text.is_valid(), good),
         f"It must be a whole number from 0 to {most:,}. Correct it, or delete that row if it is not data.",
     )
-    return numbers.cast(pa.int64())
+    return pc.if_else(good, numbers, None).cast(pa.int64())
 
 
 def _ascii_signs(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,12 +1,19 @@
 """From a path to text: limits, compression and encodings."""
 
+import glob
 import gzip
 import io
 import os
+import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.names import quote_text
 from eigenhouse.warehouse.text import decode
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -42,7 +49,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def as_utf8(content: bytes, path: Path) -> bytes:
-    """Return text in UTF-8, without a byte-order mark or NUL padding."""
+    """Return text in UTF-8, with Unix line ends, and without a byte-order mark or NUL padding."""
     for magic, what in _NOT_TEXT.items():
         if content.startswith(magic):
             raise EigenhouseError(f"{path} is {what}. Save the sheet as CSV UTF-8.")
@@ -50,4 +57,28 @@ def as_utf8(content: bytes, path: Path) -> bytes:
     text = text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
     if not text or text.isspace():
         raise EigenhouseError(f"{path} is empty. Export it again.")
-    return text.encode()
+    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode()
+
+
+@contextmanager
+def for_duckdb(*pieces: bytes) -> Iterator[tuple[Any, str]]:
+    """Yield a connection, and as SQL the name of a file that holds the text.
+
+    It is a copy, since the user's file may be packed, in another encoding, or growing.
+    """
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
+        with open(f"{folder}/text", "wb") as file:
+            file.writelines(pieces)
+        with duckdb.connect(config={"temp_directory": folder}) as connection:
+            connection.execute("set enable_progress_bar = false")
+            yield connection, quote_text(glob.escape(file.name))
+
+
+def warn_of_cut_line(path: Path, line: str) -> None:
+    log.warning(
+        "%s: the last line, %r, is cut short, and was left out. Ingest it again when it is whole.",
+        path,
+        line[:60],
+    )

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, in the shapes that loggers and data frames write."""
+"""The rows in one JSON document, in the shapes that loggers and data frames write."""
 
 import json
 import re
@@ -6,60 +6,50 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
+from eigenhouse.ingest.importers.metadata.harness import harness_row, is_harness_result
 from eigenhouse.ingest.importers.metadata.keys import names_a_key
-from eigenhouse.ingest.tabular.cells import Cells, check_size
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_JSON_BYTES = 128 * 2**20
 MAX_NESTING = 32
+DOWNLOAD_COLUMNS = ("Wall time", "Step", "Value")  # of a curve from TensorBoard, whose JSON has no names
 _GAP = re.compile(r"(\s|```\w*)*")
 
 Record = dict[str, Any]
 
 
-class _Number(str):
-    """A number as it was written, so that a run called 1e5 keeps its name."""
-
-
-def read_json(text: str, path: Path) -> list[Cells]:
-    """Return the columns of a JSON document, or of one document a line. Nested names are dotted."""
+def as_json_lines(text: bytes, path: Path) -> bytes:
+    """Return a document's rows, one object a line."""
     if len(text) > MAX_JSON_BYTES:
-        raise EigenhouseError(f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON. Save it as Parquet.")
-    documents = list(_documents(text, path))
+        raise EigenhouseError(
+            f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON, and not a valid object on each line. "
+            "Save it as Parquet or JSON Lines."
+        )
+    documents = list(_documents(text.decode(), path))
     shared, records = _split(documents[0]) if len(documents) == 1 else ({}, documents)
-    common, rows = _unique(list(_flatten(shared, path)), path), []
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise EigenhouseError(
                 f'{path}, record {number}, is not an object. Give rows such as {{"step": 1, "loss": 2.5}}.'
             )
-        rows.append(_unique(list(_flatten(record, path)), path))
-    names = list(dict.fromkeys(name for row in (common, *rows) for name in row))
-    if not names or not rows:
-        raise EigenhouseError(f"{path} has no rows. Export it again.")
-    check_size(path, len(rows), len(names))
-    if len(rows) * sum(len(value or "") for value in common.values()) > MAX_JSON_BYTES:
+    if len(records) * len(json.dumps(shared)) > MAX_JSON_BYTES:
         raise EigenhouseError(
             f"{path} would repeat over {MAX_JSON_BYTES >> 20} MB of shared values across its rows. "
             "Save the rows in a file of their own."
         )
-    places = pa.chunked_array([pa.arange(1, len(rows) + 1)])
-    columns = ((name, [row.get(name, common.get(name)) for row in rows]) for name in names)
-    return [
-        Cells(path, name, pa.chunked_array([cells], pa.string()), places, "record") for name, cells in columns
-    ]
+    lines = "\n".join(json.dumps(_merged(shared, record), ensure_ascii=False) for record in records)
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    return re.sub("[\ud800-\udfff]", lambda half: rf"\\u{ord(half[0]):x}", lines).encode()
+
+
+def _merged(shared: Any, own: Any) -> Any:
+    if not (shared and isinstance(shared, dict) and isinstance(own, dict)):
+        return own
+    return shared | {name: _merged(shared.get(name), value) for name, value in own.items()}
 
 
 def _documents(text: str, path: Path) -> Iterator[Any]:
-    decoder = json.JSONDecoder(
-        parse_float=_Number,
-        parse_int=_Number,
-        parse_constant=_Number,
-        object_pairs_hook=lambda pairs: _unique(pairs, path),
-        strict=False,
-    )
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: _unique(pairs, path), strict=False)
     end = 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
         try:
@@ -69,29 +59,35 @@ def _documents(text: str, path: Path) -> Iterator[Any]:
                 f"{path}, line {error.lineno}, column {error.colno}, is not JSON: {error.msg}. Correct it; "
                 "JSON has no comments, single quotes or trailing commas."
             ) from error
+        except ValueError as error:
+            raise EigenhouseError(f"{path} has a number of thousands of digits. Put it in quotes.") from error
         except RecursionError as error:
-            raise _too_deep(path) from error
+            raise too_deep(path) from error
         yield document
 
 
 def _unique(pairs: list[tuple[str, Any]], path: Path) -> Record:
     record: Record = {}
     for name, value in pairs:
-        if record.setdefault(name, value) != value:
+        if record.setdefault(name, value) not in (value,):
             raise EigenhouseError(f"{path} gives {name!r} two values in one object. Remove one.")
     return record
 
 
-def _too_deep(path: Path) -> EigenhouseError:
+def too_deep(path: Path) -> EigenhouseError:
     return EigenhouseError(f"{path} is nested over {MAX_NESTING} levels deep. Export it as flat rows.")
 
 
 def _split(document: Any) -> tuple[Record, list[Any]]:
     """Find the rows in one document, and the values beside them that hold for every row."""
+    if document and _is_table(list(DOWNLOAD_COLUMNS), document):
+        return {}, [dict(zip(DOWNLOAD_COLUMNS, row, strict=True)) for row in document]
     if not isinstance(document, dict):
         return {}, document if isinstance(document, list) else [document]
     if _is_rows(document.get("log_history")) or document.get("log_history") == []:
         return {}, _by_step(document["log_history"])
+    if is_harness_result(document):
+        return {}, [harness_row(document)]
     if _is_table(document.get("columns"), document.get("data")):  # pandas' `split`, and W&B tables
         return {}, [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     lists = {name: value for name, value in document.items() if isinstance(value, list)}
@@ -141,34 +137,5 @@ def _by_step(history: list[Record]) -> list[Record]:
     merged: dict[object, Record] = {}
     for index, entry in enumerate(history):
         step = entry.get("step")
-        merged.setdefault(step if isinstance(step, str) else index, {}).update(entry)
+        merged.setdefault(step if isinstance(step, int | float | str) else (index,), {}).update(entry)
     return list(merged.values())
-
-
-def _flatten(
-    record: Record, path: Path, prefix: str = "", depth: int = 0
-) -> Iterator[tuple[str, str | None]]:
-    if depth > MAX_NESTING:
-        raise _too_deep(path)
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, path, f"{prefix}{name}.", depth + 1)
-        else:
-            text = value if value is None or isinstance(value, str) else _as_json(value, path, depth)
-            yield _encodable(prefix + name), _encodable(text or "").strip() or None
-
-
-def _as_json(value: Any, path: Path, depth: int) -> str:
-    if depth > MAX_NESTING:
-        raise _too_deep(path)
-    if isinstance(value, list):
-        return f"[{', '.join(_as_json(item, path, depth + 1) for item in value)}]"
-    if isinstance(value, dict):
-        pairs = (f"{json.dumps(name)}: {_as_json(item, path, depth + 1)}" for name, item in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
-
-
-def _encodable(text: str) -> str:
-    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-    return text.encode(errors="backslashreplace").decode()

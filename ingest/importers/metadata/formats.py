@@ -1,4 +1,4 @@
-"""Telling CSV, JSON and Parquet apart, and reading each into columns."""
+"""Telling the formats apart, and reading each into columns."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eigenhouse.ingest.importers.metadata.documents import read_json
+from eigenhouse.ingest.importers.metadata.events import is_event_file, read_events
 from eigenhouse.ingest.importers.metadata.keys import names_a_key
+from eigenhouse.ingest.importers.metadata.records import read_json
 from eigenhouse.ingest.tabular.cells import Cells, check_size, is_number
 from eigenhouse.ingest.tabular.delimited import read_delimited
-from eigenhouse.ingest.tabular.text import MAX_FILE_BYTES, as_utf8
+from eigenhouse.ingest.tabular.text import MAX_FILE_BYTES
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -23,17 +24,19 @@ class RawTable(NamedTuple):
 
     columns: list[Cells]
     separator: str | None = None  # of a delimited file, whose decimal mark is not known yet
-    typed: bool = False  # its text is text, whatever it looks like
+    typed: bool = False  # its columns have their types already
 
 
 def read_table(content: bytes, path: Path) -> RawTable:
     """Read a metadata file of any supported format."""
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    if is_event_file(path):
+        return RawTable(read_events(content, path), typed=True)
     if content.startswith(b"PAR1") or ".parquet" in suffixes:
         return RawTable(_read_parquet(content, path), typed=True)
-    if suffixes & _JSON_SUFFIXES or (not suffixes & {".csv", ".tsv"} and content.lstrip()[:1] in b"[{"):
-        return RawTable(read_json(as_utf8(content, path).decode(), path))
-    columns, separator = read_delimited(content, path, names_a_key, pad=True)
+    if suffixes & _JSON_SUFFIXES or (not suffixes & {".csv", ".tsv"} and content[:99].lstrip()[:1] in b"[{"):
+        return RawTable(read_json(content, path))
+    columns, separator = read_delimited(content, path, names_a_key, pad=True, growing=True)
     names = pa.array([cells.name for cells in columns], pa.string())
     if 2 * is_number(names, ".").true_count >= len(columns) and not names_a_key(names.to_pylist()):
         raise EigenhouseError(f"{path} has no row of column names. Add one, such as model,step,loss.")

@@ -1,17 +1,21 @@
 """The type of a column of text, judged from all of its cells."""
 
-import re
-from contextlib import suppress
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenhouse.ingest.importers.metadata.dates import read_times
+from eigenhouse.ingest.importers.metadata.keys import names_things
 from eigenhouse.ingest.progress import log
-from eigenhouse.ingest.tabular.cells import Cells, as_fractions, is_number, numerals, plain_name
+from eigenhouse.ingest.tabular.cells import (
+    SAMPLE,
+    Cells,
+    as_fractions,
+    cast_or_none,
+    is_number,
+    numerals,
+    plain_name,
+)
 
-# Not `d_model` or `steps_per_checkpoint`, which count.
-_NAMING = re.compile(r"(.*_)?(id|uuid|name|runname|hash|sha|commit|version|revision)|run|model|checkpoint")
 _GROUPED = {".": r"\d[, ]\d", ",": r"\d[. ]\d"}
 
 
@@ -23,16 +27,25 @@ def _some(mask: pa.ChunkedArray) -> bool:
     return bool(pc.any(mask).as_py())
 
 
-def _names_things(cells: Cells) -> bool:
-    return bool(_NAMING.fullmatch(plain_name(cells.name)))
+def _matches(text: pa.ChunkedArray, pattern: str) -> bool:
+    return all(
+        _every(pc.match_substring_regex(part, pattern).fill_null(True)) for part in (text[:SAMPLE], text)
+    )
 
 
 def decimal_mark(columns: list[Cells], separator: str) -> str:
     """Return the decimal mark that a delimited file's numbers show. Refuse to guess between readings."""
     shown, doubtful = set(), []
     for cells in columns:
-        if _names_things(cells):
+        if names_things(cells.name):
             continue
+        if cells.plain_numbers is not None:
+            text = cells.present
+            if not _some(pc.match_substring(text, ".")):
+                continue
+            if _some(pc.invert(is_number(text.drop_null()[:SAMPLE], ","))):
+                shown.add(".")
+                continue
         text = as_fractions(cells.present)
         point, comma = is_number(text, "."), is_number(text, ",")
         if not _every(pc.or_(point, comma)):
@@ -53,27 +66,61 @@ def decimal_mark(columns: list[Cells], separator: str) -> str:
 
 def clean_text(cells: Cells) -> pa.ChunkedArray:
     """Return text with one spelling for each accent and for the space."""
+    if not _some(pc.invert(pc.string_is_ascii(cells.text))):
+        return cells.text
     return pc.utf8_normalize(pc.replace_substring_regex(cells.text, r"\p{Zs}", " "), "NFC")
 
 
 def infer(cells: Cells, decimal: str) -> pa.ChunkedArray:
     """Return a column as booleans, whole numbers, doubles, dates or timestamps if every cell is one."""
-    text = cells.present
-    if _names_things(cells):
+    if names_things(cells.name):
         return clean_text(cells)
-    if text.null_count == len(text):
-        only_nan = not _some(pc.not_equal(pc.utf8_lower(cells.text), "nan"))
-        return text.cast(pa.float64()) if only_nan else clean_text(cells)
-    if _every(pc.match_substring_regex(text, "(?i)^(true|false)$")):
-        return pc.equal(pc.utf8_lower(text), "true")
-    if _some(pc.match_substring_regex(text, r"^0\d+$")):
-        return clean_text(cells)  # 007 is a name
-    values = _numbers(cells, text, decimal)
-    values = read_times(cells) if values is None else values
+    values = _of_literal(cells) if cells.literal else _of_text(cells, decimal)
     return clean_text(cells) if values is None else values
 
 
-def _numbers(cells: Cells, text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray | None:
+def _of_literal(cells: Cells) -> pa.ChunkedArray | None:
+    if cells.plain_numbers is not None and (found := cells.first(cells.present.is_valid())):
+        log.warning("%s in quotes, so the column is stored as text. Write numbers without them.", found)
+    return read_times(cells)  # JSON has no other way to write one
+
+
+def _of_text(cells: Cells, decimal: str) -> pa.ChunkedArray | None:
+    text = cells.present
+    if text.null_count == len(text):
+        only_nan = not _some(pc.not_equal(pc.utf8_lower(cells.text), "nan"))
+        return _with_nan(cells, text.cast(pa.float64())) if only_nan else None
+    if _matches(text, "(?i)^(true|false)$"):
+        return pc.equal(pc.utf8_lower(text), "true")
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    if _some(pc.and_(padded, pc.ascii_is_decimal(text))):
+        return None  # 007 is a name
+    plain = cells.plain_numbers if decimal == "." else None
+    spelled = _numerals(cells, decimal) if plain is None else text
+    if spelled is None:
+        return read_times(cells)
+    if _matches(spelled, r"^[+-]?\d+$"):
+        if (whole := cast_or_none(pc.ascii_ltrim(spelled, "+"), pa.int64())) is not None:
+            return _with_nan(cells, whole)
+        if "seed" in plain_name(cells.name):
+            return None  # torch's seeds run to 2^64, and every digit counts
+    if plain is not None and text.null_count == plain.null_count:
+        return plain
+    return _with_nan(cells, spelled.cast(pa.float64()))
+
+
+def _with_nan(cells: Cells, numbers: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A loss that diverged is not a loss that is missing, where the format can tell them apart."""
+    if not cells.has_nan or numbers.null_count == cells.values.null_count:
+        return numbers
+    is_nan = pc.match_substring_regex(cells.text, "(?i)^-?nan$")
+    return (
+        pc.if_else(is_nan, float("nan"), numbers.cast(pa.float64(), safe=False)) if _some(is_nan) else numbers
+    )
+
+
+def _numerals(cells: Cells, decimal: str) -> pa.ChunkedArray | None:
+    text = cells.present
     if percent := _every(pc.ends_with(text, "%")):
         text = as_fractions(text)
     if not _every(numeric := is_number(text, decimal)):
@@ -87,10 +134,4 @@ def _numbers(cells: Cells, text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArr
         log.info("%r holds percentages, which are stored as fractions.", cells.name)
     if grouped := cells.first(pc.match_substring_regex(text, _GROUPED[decimal])):
         log.warning("%s, which is read as one number with its thousands marked.", grouped)
-    spelled = numerals(text, decimal)
-    if _every(pc.match_substring_regex(spelled, r"^-?\d+$")):
-        with suppress(pa.ArrowInvalid):
-            return spelled.cast(pa.int64())
-        if "seed" in plain_name(cells.name):
-            return None  # torch's seeds run to 2^64, and every digit counts
-    return spelled.cast(pa.float64())
+    return numerals(text, decimal)

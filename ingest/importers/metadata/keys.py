@@ -18,7 +18,7 @@ RUN_NAMES = (
     "run_id",
     "run_uuid",
 )
-# Plain names, best first. W&B's `_step` and `Step` count calls to `log`, so a global step is better.
+# Plain names, best first.
 _ALIASES = {
     "model": ("model", *RUN_NAMES[:-2], "model_name", *RUN_NAMES[-2:]),
     "checkpoint": ("checkpoint", "checkpoint_name", "ckpt", "revision"),
@@ -28,6 +28,14 @@ _ALIASES = {
     ),
     "phase": ("phase",),
 }
+# W&B's `_step` counts calls to `log`. Beside it, even these names are a better sign of the training step.
+_OUTRANK_CALLS = (
+    *_ALIASES["step"][:-1],
+    *("train_step", "trainer_step", "train_iteration", "train_iter", "iter_num", "optimizer_step"),
+)
+CALLS = "_step"
+# Not `d_model` or `steps_per_checkpoint`, which count.
+_NAMING = re.compile(r"(.*_)?(id|uuid|name|runname|hash|sha|commit|version|revision)|run|model|checkpoint")
 _JOINING = {alias for key in ("model", "checkpoint", "step") for alias in _ALIASES[key]}
 
 
@@ -56,7 +64,14 @@ def find_keys(columns: list[Cells], chosen: Mapping[str, str | None]) -> dict[st
         exact = [cells for cells in free if cells.name == key]
         if key not in keys and (found := find_column(exact, (key,)) or find_column(free, aliases)):
             keys[key] = found
+    if chosen.get("step") is None and "step" in keys and keys["step"].name == CALLS:
+        keys["step"] = find_column([c for c in free if c.name != CALLS], _OUTRANK_CALLS) or keys["step"]
     return {key: keys[key] for key in _ALIASES if key in keys}
+
+
+def names_things(name: str) -> bool:
+    """Return whether a column holds names, which stay text however much they look like numbers."""
+    return bool(_NAMING.fullmatch(plain_name(name)))
 
 
 def _is_fractional_epoch(cells: Cells) -> bool:

@@ -1,21 +1,26 @@
 """Trackers' wide and long exports, as one row per run and step."""
 
+import re
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigenhouse.ingest.importers.metadata.keys import RUN_NAMES, find_column
+from eigenhouse.ingest.importers.metadata.documents import DOWNLOAD_COLUMNS
+from eigenhouse.ingest.importers.metadata.events import SESSION
+from eigenhouse.ingest.importers.metadata.keys import CALLS, RUN_NAMES, find_column
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import Cells, check_size, plain_name
 
 _BANDS = ("__MIN", "__MAX")
+_DOWNLOAD = re.compile(r"run[-_](?P<run>.*?)-tag-(?P<tag>.+?)( ?\(\d+\))?\.(csv|json)(\.gz)?")
+_SESSION = re.compile(rf"(^|_)(runs_)?{SESSION}")
 _LONG_EXTRAS = {"timestamp", "wall_time", "is_nan", "model", "checkpoint", "phase", *RUN_NAMES}
 
 
 def reshape(columns: list[Cells]) -> list[Cells]:
     """Return the columns with one metric in each."""
-    return _from_wide(columns) or _from_long(columns) or columns
+    return _from_download(columns) or _from_wide(columns) or _from_long(columns) or columns
 
 
 def merge_steps(rows: pa.Table, keys: list[str]) -> pa.Table:
@@ -29,14 +34,37 @@ def merge_steps(rows: pa.Table, keys: list[str]) -> pa.Table:
     numbered = rows.rename_columns([str(number) for number in range(rows.num_columns)])
     own, others = numbered.column_names[: len(keys)], numbered.column_names[len(keys) :]
     numbered = numbered.append_column("row", pa.arange(0, len(rows)))
+    for name in others:
+        values = numbered[name].combine_chunks()
+        bits = values.view(pa.int64()) if values.type == pa.float64() else values  # NaN counts too
+        ranges = (
+            numbered.select(own)
+            .append_column("v", bits)
+            .group_by(own)
+            .aggregate([("v", "min"), ("v", "max")])
+        )
+        if not ranges["v_min"].equals(ranges["v_max"]):
+            return rows
     merged = numbered.group_by(own, use_threads=False).aggregate(
-        [("row", "min"), *((name, how) for name in others for how in ("first", "count_distinct"))]
+        [("row", "min"), *((name, "first") for name in others)]
     )
-    if any(pc.max(merged[f"{name}_count_distinct"]).as_py() > 1 for name in others):
-        return rows
     log.info("Rows of the same step are merged, which leaves %d of %d.", len(merged), len(rows))
     kept = merged.sort_by("row_min").select([*own, *(f"{name}_first" for name in others)])
     return kept.rename_columns(rows.column_names)
+
+
+def _from_download(columns: list[Cells]) -> list[Cells] | None:
+    """One curve from TensorBoard, which has its run and its tag in the file's name."""
+    named = _DOWNLOAD.fullmatch(columns[0].path.name)
+    if not named or tuple(cells.name for cells in columns) != DOWNLOAD_COLUMNS:
+        return None
+    time, step, value = columns
+    columns = [time, step, replace(value, name=named["tag"], has_nan=True)]
+    if run := _SESSION.sub("", named["run"]).strip("."):
+        columns.append(
+            replace(step, name="model", values=pa.chunked_array([pa.repeat(run, len(step.values))]))
+        )
+    return columns
 
 
 def _from_wide(columns: list[Cells]) -> list[Cells] | None:
@@ -56,6 +84,8 @@ def _from_wide(columns: list[Cells]) -> list[Cells] | None:
             runs.setdefault(run.removeprefix("Name: "), {})[metric] = cells
     metrics = list(dict.fromkeys(metric for own in runs.values() for metric in own))
     check_size(axis.path, len(axis.values) * len(runs), len(metrics) + 2)
+    if axis.name == "Step" and CALLS not in metrics:
+        axis = replace(axis, name=CALLS)  # under its name in charts
     parts = [_run_rows(run, axis, own, metrics) for run, own in runs.items()]
     return [_stack(list(pieces)) for pieces in zip(*parts, strict=True)]
 

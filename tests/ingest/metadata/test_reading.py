@@ -34,7 +34,7 @@ SAME = {
     "mlflow.csv": "run_id,key,value,step,timestamp\n"
     "a,loss,9,0,1\na,loss,2.5,0,2\na,loss,.125,1000,3\nb,loss,,1000,4",
     "records.json": json.dumps(ROWS),
-    "lines.jsonl": "\n".join(map(json.dumps, ROWS)).replace("null", "NaN"),
+    "lines.jsonl": "\n".join(map(json.dumps, ROWS)),
     "no suffix": json.dumps(ROWS),
     "lists.json": json.dumps(COLUMNS),
     "pandas.json": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),
@@ -193,3 +193,88 @@ def test_a_long_cell_is_kept_whole():
 
 def test_spaces_in_a_lone_column_do_not_split_it():
     assert read("best model\nrun a\nthe other run").to_pydict() == {"best model": ["run a", "the other run"]}
+
+
+def test_what_json_calls_a_string_stays_one(caplog):
+    rows = [
+        {"torch": "2.10", "sizes": "256,512", "flag": "true", "lr": "1e-4", "cuda": 12.1, "day": "2024-01-31"}
+    ]
+    rows += [{"torch": "2.1", "sizes": "128,256", "flag": "false", "lr": 0.5, "cuda": "12.10"}]
+    assert read(json.dumps(rows), "f.json").to_pydict() == {
+        "torch": ["2.10", "2.1"],
+        "sizes": ["256,512", "128,256"],
+        "flag": ["true", "false"],
+        "lr": [0.0001, 0.5],
+        "cuda": ["12.1", "12.10"],
+        "day": [date(2024, 1, 31), None],
+    }
+    assert "'torch' is '2.10' in quotes" in caplog.text
+
+
+def test_json_names_are_kept_however_they_are_spelled():
+    text = '{"a/b": 1, "A~1": {"x": {"y": 2}}, "": 3, "loss": 4, "Loss": 5}\n{"A~1": 6, "late": "it\'s"}\n'
+    assert read(text, "f.jsonl").to_pydict() == {
+        "a/b": [1, None],
+        "A~1": [None, 6],
+        "A~1.x.y": [2, None],
+        "column_4": [3, None],
+        "loss": [4, None],
+        "Loss_2": [5, None],
+        "late": [None, "it's"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("f.jsonl", '{"step": 1, "loss": 2}\n{"step": 2, "loss": NaN}\n{"step": 3, "loss": null}\n'),
+        ("f.json", '[{"step": 1, "loss": 2}, {"step": 2, "loss": "NaN"}, {"step": 3}]'),
+        ("f.parquet", parquet({"step": [1, 2, 3], "loss": [2, float("nan"), None]})),
+    ],
+)
+def test_nan_is_a_value_where_the_format_has_a_null(name, content):
+    assert str(read(content, name)["loss"].to_pylist()) == "[2.0, nan, None]"
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows"),
+    [
+        ("mean,c,0.9", 3),
+        ("mean,c,0.75", 3),
+        ("mean,,0.9", 3),
+        ("mean,,0.75", 2),
+        ("Total,,1.5", 2),
+        ("sum,,", 3),
+    ],
+)
+def test_a_last_row_is_a_total_only_if_its_numbers_are(last, n_rows):
+    assert len(read(f"pooling,model,acc\ncls,a,0.8\nmax,b,0.7\n{last}\n")) == n_rows
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "last"),
+    [
+        *(
+            ("f.csv", "step,note,loss\n1,a,2.5\n", last)
+            for last in ("2", "2,b", '2,"b, c', "2,b,1.", "2,b,1e-")
+        ),
+        *(("f.jsonl", '{"step": 1, "note": "a", "loss": 2.5}\n', last) for last in ("{", '{"step": 2, "lo')),
+    ],
+)
+def test_a_last_line_that_is_cut_short_is_left_out(caplog, name, start, last):
+    assert read(start + last, name).to_pylist() == [{"step": 1, "note": "a", "loss": 2.5}]
+    assert "cut short" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "step"),
+    [
+        ("_step,iter,loss", 500),
+        ("_step,train/step,loss", 500),
+        ("_step,epoch,loss", 1),
+        ("Step,iteration,loss", 1),
+        ("Step,a - iter,a - loss", 500),
+    ],
+)
+def test_a_training_step_outranks_a_count_of_calls(header, step):
+    assert read(f"{header}\n1,500,2\n")["step"].to_pylist() == [step]
