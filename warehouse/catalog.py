@@ -14,6 +14,7 @@ from eigenhouse.sql import definitions
 from eigenhouse.warehouse.built_in import RESERVED, SCHEMA, SEARCH_PATH, mentioned, qualified
 from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
 from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.metadata_views import METADATA_VIEWS, metadata_tables, metadata_view
 from eigenhouse.warehouse.names import quote_name, quote_text
 from eigenhouse.warehouse.project_settings import read_project_settings
 from eigenhouse.warehouse.scans import built_in_rows, file_scans, own_rows
@@ -27,7 +28,7 @@ _log = logging.getLogger("eigenhouse")
 
 
 def built_in_names() -> list[str]:
-    return [*CATALOG_INPUTS, *RESULT_TABLES, *definitions()]
+    return [*CATALOG_INPUTS, *METADATA_VIEWS, *RESULT_TABLES, *definitions()]
 
 
 class Catalog:
@@ -114,10 +115,13 @@ class Catalog:
             if name in RESERVED or "." in name:
                 return
         if table := self.own_tables.get(name):
-            rows = own_rows(table, self._scans(name, own=True))
-            self.connection.execute(f"create view main.{quote_name(table.name)} as {rows}")
+            self._define_own_table(table)
         elif name in self.user_views:
             self._define_user_view(self.user_views[name])
+
+    def _define_own_table(self, table: Table) -> None:
+        rows = own_rows(table, self._scans(table.name.lower(), own=True))
+        self.connection.execute(f"create view if not exists main.{quote_name(table.name)} as {rows}")
 
     def _define_built_in(self, name: str) -> None:
         if name in self._built_in:
@@ -125,6 +129,12 @@ class Catalog:
         self._built_in.add(name)
         if name in CATALOG_INPUTS:
             self._load_rows(name)
+            return
+        if name in METADATA_VIEWS:
+            tables = metadata_tables(self.snapshot.manifests)
+            for table in tables:
+                self._define_own_table(table)
+            self.connection.execute(metadata_view(name, tables))
             return
         if name in RESULT_TABLES:
             statement = f"create view {name} as {built_in_rows(RESULT_TABLES[name], self._scans(name))}"

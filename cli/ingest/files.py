@@ -80,5 +80,4 @@ def metadata(
     """Store loss curves or hyperparameters as a table that joins the checkpoints."""
     outcome = ingest.ingest_metadata(**locals())
     finish(outcome)
-    on = f" on {', '.join(outcome.keys)}" if outcome.keys else ""
-    print(f"{outcome.table}: {outcome.n_matched} of {outcome.n_rows} rows match a stored checkpoint{on}")
+    print(outcome.summary)

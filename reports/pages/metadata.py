@@ -8,13 +8,10 @@ from typing import NamedTuple
 from eigenhouse.reports.charts.weights import Strip
 from eigenhouse.reports.controls import Control, Option, choice
 from eigenhouse.reports.inventory import Model
-from eigenhouse.reports.queries import Match, Query, equal, literal, same, select
+from eigenhouse.reports.queries import Match, Query, literal, same, select
 from eigenhouse.reports.reader import Reader
-from eigenhouse.warehouse.jobs import METADATA_PREFIX
-from eigenhouse.warehouse.names import quote_name
-from eigenhouse.warehouse.schema import Table
+from eigenhouse.warehouse.metadata_views import metadata_tables
 
-_KEYS = ("model", "checkpoint", "phase", "step")
 _ALWAYS_DRAWN = {"accuracy": r"accuracy|(?<![a-z])acc(?![a-z])", "loss": r"loss"}
 _MOST_LINES = 4  # in one strip; the rest are offered one at a time
 _LOG_PAST = 100  # a loss that spans more than this factor gets a log scale
@@ -22,11 +19,11 @@ NO_MEASURE = ""  # no column has an empty name
 
 
 class Series(NamedTuple):
-    """One column, and the join that gives its rows a checkpoint."""
+    """One curve of `checkpoint_metrics`."""
 
     name: str
+    table: str
     column: str
-    source: str
     least: float
     most: float
 
@@ -41,9 +38,9 @@ class Joined(NamedTuple):
 
 
 def joined_metadata(reader: Reader, model: Model) -> Joined:
-    rest, ambiguous = _series(reader, model)
+    rest = _series(reader, model)
     names = Counter(series.name for series in rest)
-    rest = [s._replace(name=s.name if names[s.name] == 1 else f"{s.name} ({s.column})") for s in rest]
+    rest = [s._replace(name=s.name if names[s.name] == 1 else f"{s.name} ({s.table})") for s in rest]
     strips, queries = [], []
     for kind, pattern in _ALWAYS_DRAWN.items():
         if group := [s for s in rest if re.search(pattern, s.name.lower())][:_MOST_LINES]:
@@ -56,88 +53,41 @@ def joined_metadata(reader: Reader, model: Model) -> Joined:
         queries.append(_query("other", rest, model, same("measure")))
     offered = [Option(NO_MEASURE, "Nothing"), *(Option(series.name, series.name) for series in rest)]
     default = rest[0].name if rest and not strips else NO_MEASURE
-    caveat = "".join(
-        f" Rows of {table} disagree at some checkpoints, and those values are not drawn."
-        for table in ambiguous
-    )
+    caveat = " A logged value is the last one at or before its checkpoint." if queries else ""
     return Joined(tuple(strips), queries, choice("measure", "Also plot", offered, default), caveat)
 
 
 def _query(name: str, group: Sequence[Series], model: Model, matches: Sequence[Match] = ()) -> Query:
-    selects = [
-        f"    select model, checkpoints.checkpoint, checkpoints.ordinal, {literal(series.name)} as measure,\n"
-        f"        min({series.column})::double as value\n    from {series.source}\n"
-        f"    where isfinite({series.column})\n"
-        f"    group by all having min({series.column}) = max({series.column})"
-        for series in group
-    ]
-    source = "(\n" + "\n    union all\n".join(selects) + "\n)"
+    named = ",\n".join(f"        ({literal([s.table, s.column, s.name])})" for s in group)
+    source = (
+        f"{_fresh_values(model)}\n    inner join (values\n{named}\n"
+        "    ) as measures (table_name, name, measure) using (table_name, name)"
+    )
     when = {"measure": [series.name for series in group]} if matches else {}
     return select(
-        "checkpoint, measure, value",
-        source,
-        equal(model=model.name),
-        "measure, ordinal",
-        name=name,
-        when=when,
-        matches=matches,
+        "checkpoint, measure, value", source, (), "measure, ordinal", name=name, when=when, matches=matches
     )
 
 
-def _series(reader: Reader, model: Model) -> tuple[list[Series], list[str]]:
-    """Return each numeric column that has one value at each of two or more of the model's checkpoints.
-
-    Also return the tables that give a checkpoint several values of a column, as of two seeds or splits.
-    """
-    drawn, ambiguous = [], []
-    jobs = [job for job in reader.snapshot.manifests if job.key.analyzer.startswith(METADATA_PREFIX)]
-    for table in sorted((table for job in jobs for table in job.custom_tables), key=lambda table: table.name):
-        numeric = [c.name for c in table.columns if c.type in ("bigint", "double") and c.name not in _KEYS]
-        if not numeric or not (keys := _join_keys(reader, model, table)):
-            continue
-        source = f"{quote_name(table.name)} inner join checkpoints using ({', '.join(keys)})"
-        columns = [f"{quote_name(table.name)}.{quote_name(name)}" for name in numeric]
-        ranges = ", ".join(
-            f"min({column}) filter (isfinite({column})) as low_{n}, "
-            f"max({column}) filter (isfinite({column})) as high_{n}"
-            for n, column in enumerate(columns)
-        )
-        facts = ", ".join(
-            f"count_if(low_{n} = high_{n}) > 1 as drawn_{n}, bool_or(low_{n} < high_{n}) as ambiguous_{n}, "
-            f"min(high_{n}) as least_{n}, max(low_{n}) as most_{n}"
-            for n in range(len(columns))
-        )
-        (found,) = reader.rows(
-            f"select {facts} from (select {ranges} from {source} "
-            f"where model = {literal(model.name)} group by checkpoints.checkpoint)"
-        )
-        drawn += [
-            Series(name, column, source, found[f"least_{n}"], found[f"most_{n}"])
-            for n, (name, column) in enumerate(zip(numeric, columns, strict=True))
-            if found[f"drawn_{n}"]
-        ]
-        if any(found[f"ambiguous_{n}"] for n in range(len(columns))):
-            ambiguous.append(table.name)
-    return drawn, ambiguous
-
-
-def _join_keys(reader: Reader, model: Model, table: Table) -> list[str]:
-    """Return the columns that tie a row to one checkpoint. A step does not, where steps restart."""
-    names = {column.name for column in table.columns}
-    if {"model", "checkpoint"} <= names:
-        return ["model", "checkpoint"]
-    if not {"model", "step"} <= names:
-        return []
-    of_model = f"model = {literal(model.name)}"
-    keys = ["model", "step"]
-    # A `phase` that matches none of the model's means something else, such as `eval`.
-    in_phase = f"select 1 from checkpoints semi join {quote_name(table.name)} using (model, phase)"
-    if "phase" in names and reader.rows(f"{in_phase} where {of_model} limit 1"):
-        keys.append("phase")
-    run = "partition by phase" if "phase" in keys else ""
-    restarts = f"qualify step <= lag(step) over ({run} order by ordinal)"
+def _fresh_values(model: Model) -> str:
+    """A value is drawn at the first checkpoint that has it. Repeating it would look like a plateau."""
     return (
-        []
-        if reader.rows(f"select 1 from checkpoints where {of_model} and step not null {restarts}")
-        else keys
+        f"(\n    select * from checkpoint_metrics\n"
+        f"    where model = {literal(model.name)} and isfinite(value)\n"
+        "    qualify logged_step is null or logged_step = step\n"
+        "        or ordinal = min(ordinal) over (partition by table_name, name, logged_step, value)\n)"
     )
+
+
+def _series(reader: Reader, model: Model) -> list[Series]:
+    """Return what was logged for two or more of the model's checkpoints, in the tables' order."""
+    tables = metadata_tables(reader.snapshot.manifests)
+    if not tables:
+        return []
+    rows = reader.rows(
+        "select table_name, name, min(value) as least, max(value) as most "
+        f"from {_fresh_values(model)} group by all having count(*) > 1 order by all"
+    )
+    place = {(t.name, column.name): n for t in tables for n, column in enumerate(t.columns)}
+    rows.sort(key=lambda row: (row["table_name"], place.get((row["table_name"], row["name"]), len(place))))
+    return [Series(row["name"], row["table_name"], row["name"], row["least"], row["most"]) for row in rows]

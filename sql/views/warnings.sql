@@ -22,6 +22,8 @@ with findings as (
     select * from internal.gaps
     union all by name
     select * from internal.uncertain_heads
+    union all by name
+    select * from internal.unjoined_tables
 )
 
 select

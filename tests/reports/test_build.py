@@ -166,9 +166,11 @@ def test_metadata_with_several_values_at_a_checkpoint_is_not_drawn_as_one_line(o
     build_report(out)
     page = next(out.glob("dimensionality-*"))
     queries = {query["name"]: query["sql"] for query in panels_of(page)["trajectory"]["queries"]}
-    assert set(queries) == {"rows", "loss"}
-    assert fetch(*queries["loss"]) == [("s1", "loss", 5), ("s3", "loss", 3)]
-    assert "Rows of log disagree at some checkpoints" in text_of(page)
+    assert fetch(*queries["loss"]) == [
+        *(("s1", "loss (seed=0)", 5), ("s2", "loss (seed=0)", 4), ("s3", "loss (seed=0)", 3)),
+        *(("s1", "loss (seed=1)", 5), ("s2", "loss (seed=1)", 9)),
+    ]
+    assert "the last one at or before its checkpoint" in text_of(page)
 
 
 @pytest.mark.parametrize(

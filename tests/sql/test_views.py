@@ -8,6 +8,7 @@ from pytest import approx
 from benchmarks.synthetic import Shape, publish_suite
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse import connect, describe
+from tests.support.metadata import store_table
 from tests.support.rows import fetch, put
 
 
@@ -22,6 +23,8 @@ def spectrum(matrix, ratio, layer=None, **more):
 def test_every_grain_is_a_unique_key(warehouse):
     publish_suite(warehouse, [Shape("a", 3, 2, 8, (0, 10, 143_000)), Shape("b", 12, 4, 8)])
     put("a", "step10", "second", qk_pca=[head()])
+    store_table("log", "model,step,loss\na,0,3\na,7,2\na,7,1\n")
+    store_table("runs", "model,lr\na,0.1\nb,0.1\n")
     with connect() as connection:
         for relation in describe():
             if relation.grain:

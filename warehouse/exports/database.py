@@ -13,6 +13,7 @@ from eigenhouse.warehouse.connection import comments, comments_on, view_meanings
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.selection import select
 from eigenhouse.warehouse.files import replacing
+from eigenhouse.warehouse.metadata_views import METADATA_VIEWS, metadata_tables, metadata_view
 from eigenhouse.warehouse.names import quote_name, quote_text
 from eigenhouse.warehouse.store import Location, Store
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES
@@ -67,6 +68,8 @@ def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
             f"create table exported.{table} as from {table} where {' and '.join(conditions) or 'true'}"
         )
     connection.execute("use exported")
+    for name in METADATA_VIEWS:
+        connection.execute(metadata_view(name, metadata_tables(catalog.snapshot.manifests)))
     for defined in catalog.loaded_definitions:
         if defined not in BUILT_IN_TABLES:
             connection.execute(qualified(definitions()[defined].statement))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.warehouse.catalog import Catalog
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.names import quote_name
 from eigenhouse.warehouse.store import Store
 
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 
 _MOST_NAMED = 5
 _MOST_SEARCHED = 20  # text columns, at a query each
+_TABLES = """
+    create table internal.saved as select model, "checkpoint", phase, step, ordinal from checkpoints;
+    create table internal.aliases as from internal.model_aliases;
+    create table internal.reached as select model, "checkpoint" from internal.joined_tables;
+    create view internal.given as
+        select logged.* replace (coalesce(aliases.model, logged.model) as model)
+        from internal.metadata_rows as logged left join internal.aliases on logged.model = aliases.given;
+    create table internal.named as select distinct model from internal.given;
+"""
 
 
 @dataclass
@@ -30,33 +40,60 @@ class MetadataOutcome(Outcome):
     n_rows: int = 0
     n_matched: int = 0
     remarks: list[str] = field(default_factory=list)  # near misses, and joins that would repeat rows
+    n_checkpoints: int = 0  # that are stored for the table's models
+    n_joined: int = 0  # of those, how many the table reaches, on its exact steps or not
+
+    @property
+    def summary(self) -> str:
+        """A line or two on how well the table joins."""
+        on = f" on {', '.join(self.keys)}" if self.keys else ""
+        lines = [f"{self.n_matched} of {self.n_rows} rows match a stored checkpoint{on}"]
+        if self.n_joined and {"step", "checkpoint"} & set(self.keys):
+            lines = lines if self.n_matched else []
+            lines.append(
+                f"{self.n_joined} of {self.n_checkpoints} checkpoints have values in checkpoint_metrics"
+            )
+        return "\n".join(f"{self.table}: {line}" for line in lines)
 
 
 def match(store: Store, table: str) -> MetadataOutcome:
-    """Join the stored table to `checkpoints` and describe the result."""
+    """Describe how the stored table joins `checkpoints`, by the rule behind `checkpoint_metrics`."""
     catalog = Catalog(store)
+    snapshot = catalog.snapshot
+    others = {job.key for job in snapshot.manifests if job.key.model is None}
+    others.discard(JobKey(None, None, METADATA_PREFIX + table.lower()))
+    catalog.snapshot = replace(
+        snapshot, manifests=[job for job in snapshot.manifests if job.key not in others]
+    )
     with catalog.connection as connection:
-        catalog.define(["checkpoints", table.lower()])
-        columns = catalog.tables[table.lower()].columns
+        catalog.define(["internal.joined_tables", table.lower()])
+        columns = catalog.own_tables[table.lower()].columns
         names = [column.name for column in columns]
-        connection.execute(f"create view internal.given as from main.{quote_name(table)}")
+        connection.execute(_TABLES)
         within = ["checkpoint"] if "checkpoint" in names else ["phase", "step"] if "step" in names else []
         keys = tuple(key for key in ("model", *within) if key in names)
-        if "phase" in keys and not _count(connection, "checkpoints semi join internal.given using (phase)"):
+        if "phase" in keys and not _count(
+            connection, "internal.saved semi join internal.given using (phase)"
+        ):
             keys = tuple(key for key in keys if key != "phase")  # it means something else, such as `eval`
-        outcome = MetadataOutcome(table=table, keys=keys, n_rows=_count(connection, "internal.given"))
+        outcome = MetadataOutcome(table=table, keys=keys, n_rows=_count(connection, "internal.metadata_rows"))
         if "model" not in keys:
             outcome.remarks.append("No column names a model. Pass --model NAME, or --model-column COLUMN.")
         if keys:
-            joined = f"internal.given semi join checkpoints using ({_listed(keys)})"
-            outcome.n_matched = _count(connection, joined)
+            exact = f"internal.given semi join internal.saved using ({_listed(keys)})"
+            connection.execute(f"create table internal.exact as from {exact}")
+            outcome.n_matched = _count(connection, "internal.exact")
+            outcome.n_checkpoints = _count(
+                connection, "internal.saved semi join internal.named using (model)"
+            )
+            outcome.n_joined = _count(connection, "internal.reached")
             outcome.remarks += [*_near_misses(connection, keys), *_repeats(connection, keys)]
-        if not outcome.n_matched and ("model" not in keys or not _names_models(connection, "model")):
+        if "step" in keys:
+            outcome.remarks += [*_missed_steps(connection), *_early_ends(connection)]
+        if not outcome.n_checkpoints and not ("model" in keys and outcome.n_matched):
             # A W&B export has its runs under `Name`, and often a hyperparameter called `model`.
-            texts = (column.name for column in columns if column.type == "varchar")
-            if better := next(
-                (name for name in islice(texts, _MOST_SEARCHED) if _names_models(connection, name)), None
-            ):
+            texts = islice((column.name for column in columns if column.type == "varchar"), _MOST_SEARCHED)
+            if better := next((name for name in texts if _names_models(connection, table, name)), None):
                 outcome.remarks.append(
                     f"The column {better!r} names stored models. Give it to --model-column."
                 )
@@ -71,25 +108,25 @@ def _count(connection: DuckDBPyConnection, relation: str) -> int:
     return int(connection.sql(f"select count(*) from {relation}").fetchall()[0][0])
 
 
-def _names_models(connection: DuckDBPyConnection, column: str) -> bool:
-    rows = f"internal.given as g semi join checkpoints as c on g.{quote_name(column)} = c.model"
+def _names_models(connection: DuckDBPyConnection, table: str, column: str) -> bool:
+    rows = (
+        f"main.{quote_name(table)} as g semi join internal.aliases as a on g.{quote_name(column)} = a.given"
+    )
     return _count(connection, rows) > 0
 
 
 def _near_misses(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
-    if not _count(connection, "checkpoints"):
+    if not _count(connection, "internal.saved"):
         return
-    for depth, key in enumerate(keys):
+    for depth, key in enumerate(key for key in keys if key != "step"):
         # A name is looked for among the checkpoints that agree on the keys before it.
         column, scope = quote_name(key), keys[:depth]
         agree = " and ".join(["true", *(f"c.{name} = g.{name}" for name in map(quote_name, scope))])
-        if key == "step":
-            yield from _missed_steps(connection, keys, agree)
-            continue
+        given = "internal.named" if key == "model" else "internal.given"
         misses = connection.sql(f"""
             select g.{column}, list(distinct c.{column}) filter (c.{column} is not null)
-            from (select distinct {_listed((*scope, key))} from internal.given) as g
-            inner join (select distinct {_listed((*scope, key))} from checkpoints) as c on {agree}
+            from (select distinct {_listed((*scope, key))} from {given}) as g
+            inner join (select distinct {_listed((*scope, key))} from internal.saved) as c on {agree}
             where g.{column} is not null
             group by {", ".join(f"g.{quote_name(name)}" for name in (*scope, key))}
             having not coalesce(bool_or(c.{column} = g.{column}), false)
@@ -111,35 +148,57 @@ def _nearest(name: str, known: list[str]) -> str | None:
     return by_loose[near[0]] if near else None
 
 
-def _missed_steps(connection: DuckDBPyConnection, keys: tuple[str, ...], agree: str) -> Iterator[str]:
-    # Most logged steps have no checkpoint, and that is normal. A checkpoint without a row is news.
-    misses = connection.sql(f"""
-        select c.model, c."checkpoint", c.step, arg_min(g.step, (abs(g.step - c.step), g.step))
-        from (from checkpoints anti join internal.given using ({_listed(keys)})) as c
-        inner join internal.given as g on {agree} and g.step is not null
-        group by c.model, c."checkpoint", c.step, c.ordinal
-        order by c.step is null, c.model, c.ordinal
+def _missed_steps(connection: DuckDBPyConnection) -> Iterator[str]:
+    # Most logged steps have no checkpoint, and that is normal. A checkpoint without a value is news.
+    misses = connection.sql("""
+        select model, "checkpoint", phase, step
+        from internal.saved semi join internal.named using (model)
+        anti join internal.reached using (model, "checkpoint")
+        order by step is null, model, ordinal
     """).fetchall()
-    for model, checkpoint, step, nearest in misses[:_MOST_NAMED]:
+    if not misses:
+        return
+    starts = dict(connection.sql("select model, min(step) from internal.given group by model").fetchall())
+    unphased = [m for m, _, _, step in misses if None not in (step, starts[m]) and starts[m] <= step]
+    if unphased and not _count(connection, "internal.given semi join internal.saved using (model, phase)"):
+        yield (
+            f"{unphased[0]} has phases that the table does not name. Where steps restart between phases, a "
+            "step alone joins nothing. Pass --phase, or add a checkpoint or phase column."
+        )
+        return
+    for model, checkpoint, phase, step in misses[:_MOST_NAMED]:
         if step is None:
             yield f"{model} at {checkpoint} has no step to join on. Give it one with `eigenhouse label`."
         else:
-            yield f"{model} at {checkpoint} has no row for its step {step}. The nearest is {nearest}."
+            start = f"The first is at {starts[model]}." if phase is None else f"Its phase is {phase}."
+            yield f"{model} at {checkpoint} has no row at or before its step {step}. {start}"
     if len(misses) > _MOST_NAMED:
         yield f"{len(misses) - _MOST_NAMED} more checkpoints have no row."
 
 
-def _repeats(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
-    listed = _listed(keys)
-
-    def repeated(table: str, other: str) -> int:
-        rows = f"from {table} semi join {other} using ({listed}) group by {listed} having count(*) > 1"
-        return _count(connection, f"(select 1 {rows})")
-
-    if "step" in keys and (count := repeated("checkpoints", "internal.given")):
+def _early_ends(connection: DuckDBPyConnection) -> Iterator[str]:
+    ends = connection.sql("""
+        select model, last_step, max(step) from internal.log_reach
+        where n_rows > 1 and step - last_step > 2 * (last_step - first_step) / (n_rows - 1)
+        group by all order by all
+    """).fetchall()
+    for model, last_step, step in ends[:_MOST_NAMED]:
         yield (
-            f"A join on step would match several checkpoints at {count} of the steps, as when steps restart "
-            "between phases. Add a checkpoint or phase column."
+            f"The rows of {model} end at step {last_step}, well before its checkpoint at {step}. Later "
+            "checkpoints get those last values: see logged_step in checkpoint_metrics."
         )
-    if count := repeated("internal.given", "checkpoints"):
-        yield f"Several rows share their ({', '.join(keys)}) in {count} cases, so a join repeats results."
+
+
+def _repeats(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
+    if count := _count(
+        connection, f"(select 1 from internal.exact group by {_listed(keys)} having count(*) > 1)"
+    ):
+        instead = "model_settings leaves out values that disagree"
+        if keys != ("model",):
+            instead = (
+                "checkpoint_metrics takes the later row, unless a column such as split or seed parts them"
+            )
+        yield (
+            f"Several rows share their ({', '.join(keys)}) in {count} cases, so a join repeats results. "
+            f"The view {instead}."
+        )

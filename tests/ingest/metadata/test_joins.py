@@ -43,7 +43,12 @@ def test_a_curve_joins_on_model_and_step(cli, stored, save):
     [
         ("model,lr\nEleutherAI/Pythia-70M,1\npythia-70m,2", 1, "Did you mean 'pythia-70m'?"),
         ("model,checkpoint\npythia-70m,step-100\npythia-70m,step200", 1, "Did you mean 'step100'?"),
-        ("model,step\npythia-70m,99\npythia-70m,200", 1, "no row for its step 100. The nearest is 99"),
+        ("model,step\npythia-70m,101\npythia-70m,200", 1, "at or before its step 100. The first is at 101"),
+        (
+            "model,step\npythia-70m,90\npythia-70m,100",
+            1,
+            "end at step 100, well before its checkpoint at 200",
+        ),
         ("model,step,x\npythia-70m,100,1\npythia-70m,100,2", 2, "a join repeats results"),
         ("Name,model,lr\npythia-70m,gpt,1", 0, "The column 'Name' names stored models"),
         ("step,loss\n100,1\n200,2", 2, "Pass --model NAME"),
