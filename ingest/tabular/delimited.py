@@ -212,10 +212,10 @@ def _is_scaffolding(cells: Cells) -> bool:
 
 def _without_total(columns: list[Cells]) -> list[Cells]:
     """Leave out a last row that is labelled as a total, if its numbers are the sums or means of the rest."""
-    label, *rest = [cells for cells in columns if cells.values[-1].is_valid] or [None]
-    if label is None or len(label.values) < 2 or not _TOTAL.fullmatch(label.values[-1].as_py()):
+    written = [cells for cells in columns if cells.values[-1].is_valid]
+    if not written or not _TOTAL.fullmatch(written[0].values[-1].as_py()):
         return columns
-    filled = [cells for cells in rest if cells and cells.present[-1].is_valid]
+    label, filled = written[0], [cells for cells in written[1:] if cells.present[-1].is_valid]
     if not filled or not all(_is_total(cells, ".") or _is_total(cells, ",") for cells in filled):
         return columns
     if pc.sum(pc.equal(label.values, label.values[-1])).as_py() > 1:
