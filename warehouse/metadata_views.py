@@ -57,8 +57,8 @@ def _series(table: Table) -> str:
     """Return the SQL for text such as `split=eval`, where the model's rows differ in it."""
     per_model = "partition by model" if any(column.name == "model" for column in table.columns) else ""
     labels = [
-        f"if(min({name}) over ({per_model}) <> max({name}) over ({per_model}), "
-        f"{quote_text(column.name + '=')} || {name}, null)"
+        f"case when min({name}) over ({per_model}) <> max({name}) over ({per_model}) "
+        f"then {quote_text(column.name + '=')} || {name} end"
         for column in table.columns
         if column.name.lower() in _SERIES and column.type != "double" and (name := quote_name(column.name))
     ]
@@ -76,7 +76,8 @@ def _settings(table: Table) -> str | None:
     cells = _unpivoted(table, texts, "0 as position", is_of_runs if _is_timed(table) else "true")
     return (
         f"select table_name, model, name, value as text, "
-        f"if(name in ({numbers or 'null'}), try_cast(value as double), null) as value from ({cells})"
+        f"case when name in ({numbers or 'null'}) then try_cast(value as double) end as value "
+        f"from ({cells})"
     )
 
 

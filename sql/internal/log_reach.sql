@@ -64,4 +64,7 @@ from judged
 inner join stepped using (model)
 where
     first_step <= step
-    and if(names_phases, phase is not distinct from log_phase, spans_phases and not judged.restarts);
+    and case
+        when names_phases then phase is not distinct from log_phase
+        else spans_phases and not judged.restarts
+    end;

@@ -39,11 +39,10 @@ results as (
     union all
     select
         model,
-        if(
-            min(result) = max(result),
-            min(result),
-            error(outcome || ' ends differently in two tables or phases of ' || model || '. Rename one.')
-        ) as result
+        case
+            when min(result) = max(result) then min(result)
+            else error(outcome || ' ends differently in two tables or phases of ' || model || '. Rename one.')
+        end as result
     from last_logged
     where not exists (select 1 from stated)
     group by model
@@ -52,7 +51,8 @@ results as (
 groups as (
     select
         model,
-        min(text) over (partition by if(abs(value) < 9e15, value::varchar, text)) as setting_text
+        min(text) over (partition by case when abs(value) < 9e15 then value::varchar else text end)
+            as setting_text
     from model_settings
     where name = within
 ),

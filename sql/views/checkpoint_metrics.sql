@@ -87,11 +87,11 @@ told_apart as (
 named as (
     select
         * replace (
-            if(
-                bool_or(is_shared) over (partition by table_name, model, name) and log_phase is not null,
-                name || ' (phase=' || log_phase || ')',
-                name
-            ) as name
+            case
+                when bool_or(is_shared) over (partition by table_name, model, name) and log_phase is not null
+                    then name || ' (phase=' || log_phase || ')'
+                else name
+            end as name
         )
     from told_apart
 )

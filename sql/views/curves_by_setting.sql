@@ -24,7 +24,8 @@ settings as (
         model,
         name as setting,
         -- One table may hold 1 where another holds 1.0.
-        min(text) over (partition by name, if(abs(value) < 9e15, value::varchar, text)) as setting_text,
+        min(text) over (partition by name, case when abs(value) < 9e15 then value::varchar else text end)
+            as setting_text,
         value as setting_value
     from model_settings
 )

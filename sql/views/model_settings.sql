@@ -21,7 +21,10 @@ with compared as (
 named as (
     select
         * replace (
-            if(bool_or(is_disputed) over (partition by name), table_name || '.' || name, name) as name
+            case
+                when bool_or(is_disputed) over (partition by name) then table_name || '.' || name
+                else name
+            end as name
         )
     from compared
 )
