@@ -7,7 +7,6 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
-from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.warehouse.jobs import fingerprint
 
 _WRAPPED_UNDER = {
@@ -55,6 +54,7 @@ class LiveModel:
     @functools.cached_property
     def _digest(self) -> str:
         from eigenhouse.ingest.models.weights import open_weights
+        from eigenhouse.ingest.models.weights.errors import Unsupported
 
         try:
             weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash

@@ -3,7 +3,7 @@
 import copy
 import warnings
 
-from tests.support.models import BOS, EOS, PAD, VOCABULARY
+from tests.support.models import BOS, EOS, FAMILIES, PAD, VOCABULARY, tiny_model
 
 _MOST_PARAMETERS = 20_000_000
 # A config takes those of these that it knows.
@@ -25,6 +25,9 @@ _SMALL = {
     "topk_group": 1,
     "sliding_window": 8,
     "max_position_embeddings": 128,
+    "n_shared_experts": 1,
+    "default_language": "en_XX",
+    "entity_vocab_size": 8,
     "mamba_n_heads": 8,
     "mamba_d_state": 8,
     "mamba_chunk_size": 8,
@@ -43,6 +46,8 @@ def small_model(family):
     import torch
     import transformers
 
+    if "text_config" in FAMILIES.get(family, (None, ()))[1]:
+        return tiny_model(family)
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.no_grad():
         for settings in _attempts(family):
             try:
@@ -69,10 +74,20 @@ def _attempts(family):
         text = default.get_text_config()
     except Exception:
         return
-    known = {*vars(text), *text.attribute_map}
-    small = {name: value for name, value in _SMALL.items() if name in known}
+    small = _small(text)
     variants = [small, {name: value for name, value in small.items() if name != "head_dim"}]
     if kinds := list(dict.fromkeys(vars(text).get("layer_types") or ())):
         variants.insert(0, small | {"layer_types": (kinds * 4)[:4]})
+    variants += [_SMALL | {"layer_types": ["full_attention"] * 4}, _SMALL]
+    parts = {name: getattr(default, name, None) for name in default.sub_configs}
+    towers = {name: _small(part) | {"model_type": part.model_type} for name, part in parts.items() if part}
     for settings in variants:
-        yield settings if text is default else {"text_config": settings | {"model_type": text.model_type}}
+        yield (
+            settings
+            if text is default
+            else towers | {"text_config": settings | {"model_type": text.model_type}}
+        )
+
+
+def _small(config):
+    return {name: value for name, value in _SMALL.items() if name in {*vars(config), *config.attribute_map}}

@@ -120,3 +120,34 @@ def test_auto_prefers_cuda_then_mps(n_gpus, mps, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert choose_device("auto").type == expected
+
+
+def test_an_mxfp4_model_has_the_activations_of_its_dequantized_twin(tmp_path, measure):
+    from safetensors.torch import load_file, save_file
+
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "head_dim": 16, "num_local_experts": 2}
+    model = tiny_model("gpt_oss", num_experts_per_tok=2, **sizes).bfloat16()
+    model.save_pretrained(tmp_path / "packed")
+    state, draw = load_file(tmp_path / "packed/model.safetensors"), torch.Generator().manual_seed(0)
+    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    for name, weight in model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            codes = torch.randint(16, weight.mT.shape, generator=draw)
+            weight.data = (torch.cat([magnitudes, -magnitudes])[codes] / 16).mT.bfloat16()
+            blocks = (codes[..., ::2] | codes[..., 1::2] << 4).to(torch.uint8).unflatten(-1, (-1, 16))
+            state |= {f"{name}_blocks": blocks, f"{name}_scales": torch.full_like(blocks[..., 0], 127 - 4)}
+            del state[name]
+    model.save_pretrained(tmp_path / "plain")
+    save_file(state, tmp_path / "packed/model.safetensors", {"format": "pt"})
+    model.config.quantization_config = {"quant_method": "mxfp4"}
+    model.config.save_pretrained(tmp_path / "packed")
+
+    with pytest.raises(EigenhouseError, match=r"quantized with mxfp4.*--only activations"):
+        measure(tmp_path / "packed", only=None)
+    measure(tmp_path / "plain")
+    stored = measure(tmp_path / "packed")
+    packed, plain = (
+        stored.numbers("qk_pca", "r_q, r_k", f"model = '{name}'") for name in ("packed", "plain")
+    )
+    assert packed.size
+    torch.testing.assert_close(packed, plain, atol=1e-4, rtol=0)
