@@ -92,6 +92,10 @@ def vacuum(
     warehouse: flags.Warehouse = None,
     grace_hours: Annotated[float, Option(help="Spare files that were in use this recently.")] = 24,
 ) -> None:
-    """Delete the files of removed, replaced and unfinished jobs."""
+    """Merge small files for faster queries, and delete those that no job uses."""
     done = api.vacuum(warehouse=warehouse, grace_hours=grace_hours)
     print(f"{done.n_deleted} deleted ({size(done.n_bytes)}), {done.n_spared} spared as too recent")
+    if done.n_spared:
+        print(
+            f"An open connection may still read those. Run this again in {grace_hours:g} hours to delete them."
+        )

@@ -25,6 +25,7 @@ from eigenhouse.warehouse.tables import BUILT_IN_TABLES, RESULT_TABLES
 from eigenhouse.warehouse.user_views import UserView, parse_views
 
 _log = logging.getLogger("eigenhouse")
+_MANY_JOBS = 500  # opening as many files adds about half of the start-up to a query
 
 
 def built_in_names() -> list[str]:
@@ -102,12 +103,21 @@ class Catalog:
                 self._define(name)
 
     def warn(self) -> None:
-        """Say so when anything is being left out."""
+        """Say so when anything is being left out, or could be much faster."""
         if self.is_read and (damage := self.snapshot.damage):
             more = f" ({len(damage) - 1} more: see `eigenhouse check`.)" if len(damage) > 1 else ""
             _log.warning("Results are left out. %s%s", damage[0], more)
+        if self.is_read and self._is_worth_a_vacuum():
+            _log.info("`eigenhouse vacuum` would merge and index this warehouse's files, for faster queries.")
         for problem in self.view_problems:
             _log.warning("A project's view is left out. %s", problem)
+
+    def _is_worth_a_vacuum(self) -> bool:
+        if len(self.snapshot.manifests) < _MANY_JOBS:
+            return False
+        from eigenhouse.warehouse.compaction import is_worth_merging
+
+        return self._store.n_unindexed >= _MANY_JOBS or is_worth_merging(self.snapshot.manifests, _MANY_JOBS)
 
     def _define(self, name: str) -> None:
         if name in built_in_names():

@@ -23,7 +23,7 @@ def _jobs(snapshot: Snapshot) -> Rows:
     for manifest in snapshot.manifests:
         yield manifest.key._asdict() | {
             "tables": [file.table for file in manifest.files],
-            "n_bytes": sum(file.n_bytes for file in manifest.files),
+            "n_bytes": manifest.n_bytes,
             "source": manifest.source,
             "weights_hash": manifest.weights_hash,
             "fingerprint": manifest.fingerprint,

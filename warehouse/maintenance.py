@@ -1,21 +1,24 @@
 """`eigenhouse rm`, `check` and `vacuum`."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from eigenhouse.warehouse.compaction import compact
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.files import TEMPORARY_NAME
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.labels import editing_labels, labels_of
-from eigenhouse.warehouse.manifest import DATA_FILE_NAME
+from eigenhouse.warehouse.manifest import DATA_FILE_NAME, Manifest
 from eigenhouse.warehouse.project_settings import read_project_settings
 from eigenhouse.warehouse.publishing import withdraw
 from eigenhouse.warehouse.snapshot import Damage, take_snapshot
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.store import Listing, Location, Store
 
+_log = logging.getLogger("eigenhouse")
 _FAILURE = "the recorded failure"  # stands where an analyzer's name would, for a checkpoint that has none
 
 
@@ -75,26 +78,34 @@ def check(*, warehouse: Location = None) -> Checked:
 
 
 def vacuum(*, warehouse: Location = None, grace_hours: float = 24) -> Vacuumed:
-    """Delete files that no job has used for `grace_hours`. A connection opened before then may need them."""
+    """Merge small files, rebuild the index, and delete the files that no job has used for `grace_hours`.
+
+    A connection that was opened before then may still need those.
+    """
     store = _existing(warehouse)
     if not (math.isfinite(grace_hours) and grace_hours >= 0):
         raise EigenhouseError(f"--grace-hours is {grace_hours}. Give a number, 0 or more.")
+    if n_moved := compact(store, _all_jobs(store.listing(indexed=False))):
+        _log.info("Merged the small files of %d jobs.", n_moved)
     # Writers hold this lock from their first file to their manifest, so no file here awaits its manifest.
     with store.writing():
-        manifests, unreadable = store.listing()
-        if unreadable:
-            raise EigenhouseError(
-                f"{min(unreadable.values())} Its files cannot be told from unused ones, so none was deleted. "
-                "Restore or delete it first."
-            )
         store.raise_format()
-        used = {file.name for manifest in manifests for file in manifest.files}
+        used = {file.name for manifest in _all_jobs(store.rebuild_index()) for file in manifest.files}
         unused = {path: path.stat() for path in _own_files(store) if path.name not in used}
         cutoff = time.time() - 3600 * grace_hours if grace_hours else math.inf
         old = [path for path, status in unused.items() if status.st_mtime <= cutoff]
         for path in old:
             path.unlink()
     return Vacuumed(len(old), sum(unused[path].st_size for path in old), len(unused) - len(old))
+
+
+def _all_jobs(listing: Listing) -> list[Manifest]:
+    if listing.unreadable:
+        raise EigenhouseError(
+            f"{min(listing.unreadable.values())} Its files cannot be told from unused ones, so none was "
+            "deleted. Restore or delete it first."
+        )
+    return listing.manifests
 
 
 def _existing(warehouse: Location) -> Store:
@@ -106,7 +117,8 @@ def _existing(warehouse: Location) -> Store:
 
 def _own_files(store: Store) -> list[Path]:
     data = [path for path in store.data_folder.glob("*") if DATA_FILE_NAME.fullmatch(path.name)]
-    leftovers = (path for folder in (".", "labels", "jobs/*") for path in store.path.glob(f"{folder}/.*.tmp"))
+    folders = (".", "data", "index", "labels", "jobs/*")
+    leftovers = (path for folder in folders for path in store.path.glob(f"{folder}/.*.tmp"))
     return data + [path for path in leftovers if TEMPORARY_NAME.fullmatch(path.name)]
 
 

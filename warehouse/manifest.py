@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import re
 import uuid
 from dataclasses import asdict, dataclass
@@ -31,22 +29,10 @@ class DataFile(NamedTuple):
     sha256: str
     # Columns are only ever added last, so their number says which they are. None in a file of format 1.
     n_columns: int | None = None
-
-    def damage(self, folder: str, *, verify: bool) -> str | None:
-        """Say what is wrong with the file. Only `verify` reads it, and so notices altered bytes."""
-        path = f"{folder}/{self.name}"
-        try:
-            size = os.stat(path).st_size
-        except FileNotFoundError:
-            return f"data/{self.name} is missing"
-        if size != self.n_bytes:
-            state = "truncated" if size < self.n_bytes else "altered"
-            return f"data/{self.name} is {state}: {size} bytes, not {self.n_bytes}"
-        if verify:
-            with open(path, "rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
-                    return f"data/{self.name} is altered: its checksum differs"
-        return None
+    # In a file that `vacuum` made of several jobs: how many, then this job's size alone and its rows' hash.
+    n_jobs: int = 1
+    own_bytes: int | None = None
+    own_digest: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +53,11 @@ class Manifest:
     findings: list[list[str]]
     custom_tables: tuple[Table, ...]
     memo: dict[str, Any]
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the job's files as it was published."""
+        return sum(file.own_bytes or file.n_bytes for file in self.files)
 
     @property
     def weights_hash(self) -> str | None:
@@ -94,11 +85,6 @@ class Manifest:
                 return table
         return None
 
-    def damage(self, folder: str, *, verify: bool) -> str | None:
-        """Say what is wrong with the job's files in `folder`, if anything."""
-        found = [damage for file in self.files if (damage := file.damage(folder, verify=verify))]
-        return "; ".join(found) or None
-
 
 _TEXT, _MAYBE_TEXT = str, (str, type(None))
 _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
@@ -123,7 +109,7 @@ def read_manifest(path: str | Path) -> Manifest:
         manifest = Manifest(
             key=JobKey(**document["key"]),
             files=tuple(DataFile(**file) for file in document["files"]),
-            custom_tables=tuple(_table(table) for table in document["custom_tables"]),
+            custom_tables=tuple(table_from(table) for table in document["custom_tables"]),
             **{name: document[name] for name in _FIELD_TYPES},
         )
         if _is_valid(manifest):
@@ -133,7 +119,7 @@ def read_manifest(path: str | Path) -> Manifest:
     raise EigenhouseError(f"{path} is damaged: it is not a valid manifest.")
 
 
-def _table(document: dict[str, Any]) -> Table:
+def table_from(document: dict[str, Any]) -> Table:
     columns = tuple(Column(**column) for column in document["columns"])
     return Table(document["name"], document["description"], tuple(document["key"]), columns)
 
@@ -152,6 +138,9 @@ def _is_valid(manifest: Manifest) -> bool:
         and all(
             DATA_FILE_NAME.fullmatch(file.name)
             and isinstance(file.n_bytes, int)
+            and isinstance(file.n_jobs, int)
+            and isinstance(file.own_bytes, int | None)
+            and isinstance(file.own_digest, str | None)
             and isinstance(file.table, str)
             and isinstance(file.n_columns, int | None)
             for file in manifest.files

@@ -39,12 +39,17 @@ def conform(rows: pa.Table, table: Table, key: JobKey) -> pa.Table:
     return conformed
 
 
-def encode(rows: pa.Table) -> memoryview:
+def encode(*groups: pa.Table) -> memoryview:
     """Return the Parquet bytes. Only columns that repeat get a dictionary: measurements rarely do."""
-    repeating = [f.name for f in rows.schema if pa.types.is_string(f.type) or pa.types.is_integer(f.type)]
+    schema = groups[0].schema
+    repeating = [f.name for f in schema if pa.types.is_string(f.type) or pa.types.is_integer(f.type)]
     sink = pa.BufferOutputStream()
-    pq.write_table(rows, sink, use_dictionary=repeating, compression="snappy", store_schema=False)
-    return memoryview(sink.getvalue())
+    with pq.ParquetWriter(
+        sink, schema, use_dictionary=repeating, compression="snappy", store_schema=False
+    ) as writer:
+        for rows in groups:
+            writer.write_table(rows)
+    return memoryview(sink.getvalue()).cast("B")
 
 
 def highest_layer(tables: Iterable[pa.Table]) -> int | None:

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from eigenhouse.warehouse.built_in import RESERVED
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.files import make_folder, sync_folder, write_document, write_synced
+from eigenhouse.warehouse.files import make_folder, sync_folder, write_synced
 from eigenhouse.warehouse.jobs import Job, JobKey
 from eigenhouse.warehouse.manifest import DataFile, Manifest, new_file_name
 from eigenhouse.warehouse.names import check_name
@@ -44,20 +44,24 @@ def publish(store: Store, job: Job, displaced: Callable[[], Iterable[JobKey]] = 
         others = list(displaced())
         refuse_overlap(store, job, ignoring=others)
         store.raise_format()
-        make_folder(store.data_folder)
-        try:
-            for file in files:
-                write_synced(store.data_folder / file.name, contents[file.table])
-        except OSError:
-            # A full disk gets its room back. No manifest names these files yet.
-            for file in files:
-                (store.data_folder / file.name).unlink(missing_ok=True)
-            raise
-        sync_folder(store.data_folder)
+        write_data(store, {file.name: contents[file.table] for file in files})
         withdraw(store, others)
         if predecessor := store.manifest(job.key):
             start_grace_period(store, predecessor)
-        write_document(store.manifest_path(job.key), _manifest(job, files, top).to_document())
+        store.save(_manifest(job, files, top))
+
+
+def write_data(store: Store, contents: Mapping[str, memoryview]) -> None:
+    """Create files that no manifest names yet. The caller holds the writers' lock."""
+    make_folder(store.data_folder)
+    try:
+        for name, content in contents.items():
+            write_synced(store.data_folder / name, content)
+    except OSError:
+        for name in contents:  # a full disk gets its room back
+            (store.data_folder / name).unlink(missing_ok=True)
+        raise
+    sync_folder(store.data_folder)
 
 
 def check_key(key: JobKey) -> None:

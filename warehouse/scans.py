@@ -16,11 +16,23 @@ def file_scans(folder: Path, manifests: Iterable[Manifest], name: str, *, own: b
     DuckDB can match columns by name itself, but opens every file beforehand to do so.
     """
     groups: dict[object, list[str]] = defaultdict(list)
+    shared: dict[tuple[object, str, int], list[str]] = defaultdict(list)
     for manifest in manifests:
         for file in manifest.files:
             if file.table.lower() == name and own == ((declared := manifest.own_table(file)) is not None):
-                groups[declared or file.n_columns].append(file.name)
-    return [f"select * from {read_files(folder, names)}" for names in groups.values()]
+                shared[declared or file.n_columns, file.name, file.n_jobs].append(
+                    str(manifest.key.checkpoint)
+                )
+    partly_used = []
+    for (columns, file_name, n_jobs), checkpoints in shared.items():
+        if len(checkpoints) == n_jobs:
+            groups[columns].append(file_name)
+        else:
+            wanted = ", ".join(map(quote_text, checkpoints))
+            partly_used.append(
+                f"select * from {read_files(folder, [file_name])} where checkpoint in ({wanted})"
+            )
+    return [*(f"select * from {read_files(folder, names)}" for names in groups.values()), *partly_used]
 
 
 def read_files(folder: Path, names: Iterable[str]) -> str:
@@ -32,7 +44,7 @@ def read_files(folder: Path, names: Iterable[str]) -> str:
 
 def own_rows(table: Table, scans: Sequence[str]) -> str:
     """Return every column that a user's table was ever declared with."""
-    return " union all by name ".join(scans) or _no_rows(table)
+    return _union(scans) if scans else _no_rows(table)
 
 
 def built_in_rows(table: Table, scans: Sequence[str]) -> str:
@@ -40,7 +52,14 @@ def built_in_rows(table: Table, scans: Sequence[str]) -> str:
     columns = [
         f"{c.sql} as {c.name}" if isinstance(c, Computed) else quote_name(c.name) for c in table.columns
     ]
-    return f"select {', '.join(columns)} from ({' union all by name '.join([_no_rows(table), *scans])})"
+    return f"select {', '.join(columns)} from ({_union([_no_rows(table), *scans])})"
+
+
+def _union(scans: Sequence[str]) -> str:
+    """Nest by halves, since DuckDB refuses a chain of a thousand."""
+    if len(scans) == 1:
+        return scans[0]
+    return f"({_union(scans[: len(scans) // 2])}) union all by name ({_union(scans[len(scans) // 2 :])})"
 
 
 def _no_rows(table: Table) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.inspection import Inspector
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.labels import Labels, read_labels
 from eigenhouse.warehouse.manifest import Manifest
@@ -33,7 +34,7 @@ class Snapshot:
 
 def take_snapshot(store: Store, *, verify: bool = False) -> Snapshot:
     """Read the warehouse without a lock. A damaged job is left out whole, so it blocks no other."""
-    return snapshot_of(store, store.listing(), verify=verify)
+    return snapshot_of(store, store.listing(indexed=not verify), verify=verify)
 
 
 def snapshot_of(store: Store, listing: Listing, *, verify: bool = False) -> Snapshot:
@@ -41,11 +42,17 @@ def snapshot_of(store: Store, listing: Listing, *, verify: bool = False) -> Snap
     remedy = "Delete that file, then repeat your ingests: only what is missing will be computed."
     damage = [Damage(None, problem, remedy) for problem in listing.unreadable.values()]
     manifests = []
-    folder = str(store.data_folder)
-    for manifest in listing.manifests:
-        if problem := manifest.damage(folder, verify=verify):
-            damage.append(Damage(manifest.key, f"{manifest.key} is damaged: {problem}.", _redo(manifest)))
-        else:
+    inspector = Inspector(store.data_folder, verify=verify)
+    for listed in listing.manifests:
+        manifest: Manifest | None = listed
+        while manifest is not None and (problem := inspector.damage(manifest)):
+            # Since it was listed, a `vacuum` with no grace period may have moved the job and deleted its files.
+            now = store.manifest(manifest.key)
+            if now is not None and now.files == manifest.files:
+                damage.append(Damage(now.key, f"{now.key} is damaged: {problem}.", _redo(now)))
+                now = None
+            manifest = now
+        if manifest is not None:
             manifests.append(manifest)
     # Labels are written before their job, so reading them second finds those of every job above.
     labels = []

@@ -5,6 +5,7 @@
     project.json                            the title, views and pages of a project
     demo-unfinished.json                    there until a demo has stored everything
     jobs/MODEL/CHECKPOINT-JOB.json          manifests
+    index/MODEL.jsonl                       copies of the manifests, for speed
     labels/MODEL.json                       phases, steps and notes
 
 Names in capitals are hashes, so a user's text never becomes a path.
@@ -16,13 +17,15 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import make_folder, read_document, write_document
+from eigenhouse.warehouse.index import Stamp, add_to_index, read_index, stamp, write_index
+from eigenhouse.warehouse.inspection import Inspector
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.manifest import Manifest, read_manifest
 
@@ -64,6 +67,8 @@ class Store:
         given = location or os.environ.get(WAREHOUSE_VARIABLE) or "eigenhouse-data"
         self.path = Path(given).expanduser().absolute()
         self.data_folder = self.path / "data"
+        self.n_unindexed = 0  # how many manifests the last listing had to open
+        self._inspector = Inspector(self.data_folder, verify=True)
         self._check_format()
 
     @property
@@ -88,21 +93,47 @@ class Store:
     def whole_manifest(self, key: JobKey) -> Manifest | None:
         """Return a job's manifest only if its files match their checksums, so a rerun mends damage."""
         manifest = self.manifest(key)
-        return None if manifest is None or manifest.damage(str(self.data_folder), verify=True) else manifest
+        return None if manifest is None or self._inspector.damage(manifest) else manifest
 
     def is_current(self, key: JobKey, fingerprint: str) -> bool:
         """Return whether the job is stored whole, and was computed from the same inputs."""
         manifest = self.whole_manifest(key)
         return manifest is not None and manifest.fingerprint == fingerprint
 
-    def listing(self) -> Listing:
-        """Return every job."""
-        return self._read(_visible_names(self.path / "jobs"))
+    def listing(self, *, indexed: bool = True) -> Listing:
+        """Return every job. Without `indexed`, each manifest is read and checked itself."""
+        listing = Listing([], {})
+        self.n_unindexed = 0
+        for folder in _visible_names(self.path / "jobs"):
+            copies = read_index(self._index_path(folder)) if indexed else {}
+            found = self._read(folder, copies, listing.unreadable)
+            listing.manifests.extend(found.values())
+            self.n_unindexed += len(found.keys() - copies.keys())
+        return listing
 
     def jobs_of(self, model: str | None, checkpoint: str | None = None) -> list[Manifest]:
         """Return the jobs of one model, or of one checkpoint, without reading the others."""
-        prefix = "" if checkpoint is None else _hashed(checkpoint)
-        return self._read([_hashed(model)], prefix).manifests
+        folder = _hashed(model)
+        if checkpoint is not None:
+            return list(self._read(folder, {}, {}, _hashed(checkpoint)).values())
+        return list(self._read(folder, read_index(self._index_path(folder)), {}).values())
+
+    def save(self, manifest: Manifest) -> None:
+        """Under the lock, make a job visible in place of any with its key."""
+        path = self.manifest_path(manifest.key)
+        write_document(path, manifest.to_document())
+        add_to_index(self._index_path(path.parent.name), stamp(path.name, path.stat()), manifest)
+
+    def rebuild_index(self) -> Listing:
+        """Under the lock, copy the manifests anew, and return them."""
+        listing = Listing([], {})
+        for folder in _visible_names(self.path / "jobs"):
+            if found := self._read(folder, {}, listing.unreadable):
+                write_index(self._index_path(folder), found.items())
+            else:
+                self._index_path(folder).unlink(missing_ok=True)
+            listing.manifests.extend(found.values())
+        return listing
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -129,27 +160,39 @@ class Store:
         if self._format() < FORMAT_VERSION:
             write_document(self.path / _MARKER, {"format": FORMAT_VERSION})
 
-    def _read(self, model_folders: list[str], prefix: str = "") -> Listing:
-        listing = Listing([], {})
-        for model_folder in model_folders:
-            folder = f"{self.path}/jobs/{model_folder}"
-            for name in _visible_names(folder, prefix):
-                if not name.endswith(".json"):
+    def _index_path(self, model_folder: str) -> Path:
+        return self.path / "index" / f"{model_folder}.jsonl"
+
+    def _read(
+        self,
+        model_folder: str,
+        copies: Mapping[Stamp, Manifest],
+        unreadable: dict[str, str],
+        prefix: str = "",
+    ) -> dict[Stamp, Manifest]:
+        found = {}
+        folder = f"{self.path}/jobs/{model_folder}"
+        for name in _visible_names(folder, prefix):
+            if not name.endswith(".json"):
+                continue
+            path = f"{folder}/{name}"
+            try:
+                stamped = stamp(name, os.stat(path))
+                if stamped in copies:
+                    found[stamped] = copies[stamped]
                     continue
-                try:
-                    manifest = read_manifest(f"{folder}/{name}")
-                except FileNotFoundError:
-                    continue  # removed since the folder was listed
-                except EigenhouseError as error:
-                    listing.unreadable[f"{folder}/{name}"] = str(error)
-                    continue
-                key = manifest.key
-                # A sync tool's "conflicted copy" would otherwise count the same rows twice.
-                if (model_folder, name) == (_hashed(key.model), _manifest_name(key)):
-                    listing.manifests.append(manifest)
-                else:
-                    listing.unreadable[f"{folder}/{name}"] = f"{folder}/{name} is a stray copy of {key}."
-        return listing
+                manifest = read_manifest(path)
+            except FileNotFoundError:
+                continue  # removed since the folder was listed
+            except EigenhouseError as error:
+                unreadable[path] = str(error)
+                continue
+            # A sync tool's "conflicted copy" would otherwise count the same rows twice.
+            if (model_folder, name) == (_hashed(manifest.key.model), _manifest_name(manifest.key)):
+                found[stamped] = manifest
+            else:
+                unreadable[path] = f"{path} is a stray copy of {manifest.key}."
+        return found
 
     def _check_format(self) -> None:
         if self.path.exists() and not self.path.is_dir():
