@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.commands import run_command
-from benchmarks.measure import Row, race
+from benchmarks.measure import Row, race, seconds
 from benchmarks.synthetic import PYTHIA_SIZES, Shape, checkpoint_jobs, publish_suite, pythia_suite
+from eigenhouse.warehouse import vacuum
 from eigenhouse.warehouse.labels import editing_labels
 from eigenhouse.warehouse.publishing import publish
 from eigenhouse.warehouse.store import Store
 
 VIEWS = ("position_by_depth", "pc0_by_checkpoint", "dimensionality_by_checkpoint")
-ABOUT_A_SECOND = 1.25
+COMMANDS = {"ls": ["ls"]} | {
+    view: ["sql", f"from {view}", "--format", "csv"] for view in (*VIEWS, "warnings")
+}
+BEFORE_VACUUM = dict.fromkeys(("ls", *VIEWS), 4.0)
+AFTER_VACUUM = dict.fromkeys(("ls", *VIEWS), 2.5) | {"warnings": 5.0}
 
 
 def run(scratch: Path) -> Iterator[Row]:
@@ -22,13 +27,15 @@ def run(scratch: Path) -> Iterator[Row]:
     publish_suite(tenth, pythia_suite(every=10))
     growth = len(pythia_suite()[0].steps) / len(pythia_suite(every=10)[0].steps)
 
-    commands = {"ls": ["ls"]} | {view: ["sql", f"from {view}", "--format", "csv"] for view in VIEWS}
-    for name, arguments in commands.items():
-        large, small = (min(run_command(*arguments, "-w", path) for _ in range(5)) for path in (full, tenth))
-        yield Row(
-            f"`{name}`, 2,464 checkpoints", large.seconds, at_most=ABOUT_A_SECOND, peak_mb=large.peak_mb
+    yield from query_rows(full, "before `vacuum`", BEFORE_VACUUM)
+    for name in ("ls", *VIEWS):
+        large, small = race(
+            *(functools.partial(run_command, *COMMANDS[name], "-w", path) for path in (full, tenth))
         )
-        yield Row(f"`{name}`, against a tenth of them", large.seconds, small.seconds, at_most=growth)
+        yield Row(f"`{name}`, against a tenth of them", large, small, at_most=growth)
+    yield Row("`vacuum` of 2,464 checkpoints", seconds(lambda: vacuum(warehouse=full, grace_hours=0)))
+    vacuum(warehouse=tenth, grace_hours=0)
+    yield from query_rows(full, "after `vacuum`", AFTER_VACUUM)
 
     large, small = (run_command("report", "-w", path, "--out", scratch / "report") for path in (full, tenth))
     yield Row("Report of 2,464 checkpoints, memory", large.peak_mb, unit="MB", at_most=4000)
@@ -37,6 +44,16 @@ def run(scratch: Path) -> Iterator[Row]:
     steps = itertools.count(200_000)
     adders = (functools.partial(_add_checkpoint, path, steps) for path in (full, scratch / "empty"))
     yield Row("Add a checkpoint, against an empty warehouse", *race(*adders, rounds=9), at_most=1.2)
+
+
+def query_rows(warehouse: Path, state: str, targets: dict[str, float]) -> Iterator[Row]:
+    """Time each command against `sql "select 1"`, which reads nothing."""
+    commands = [["sql", "select 1"], *(COMMANDS[name] for name in targets)]
+    start_up, *times = race(
+        *(functools.partial(run_command, *c, "-w", warehouse) for c in commands), rounds=5
+    )
+    for (name, target), taken in zip(targets.items(), times, strict=True):
+        yield Row(f"`{name}`, 2,464 checkpoints {state}, against `select 1`", taken, start_up, at_most=target)
 
 
 def _add_checkpoint(warehouse: Path, steps: Iterator[int]) -> None:

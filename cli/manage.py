@@ -1,13 +1,14 @@
-"""`eigenhouse label`, `rm`, `check` and `vacuum`."""
+"""`eigenhouse label`, `rm`, `merge`, `check` and `vacuum`."""
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 import eigenhouse.warehouse as api
-from eigenhouse.cli import flags
+from eigenhouse.cli import flags, selection
 from eigenhouse.cli.grid import size
 
 commands = Typer()
@@ -18,7 +19,10 @@ _MOST_JOBS_NAMED = 20
 def label(
     model: Annotated[str, Argument(help="The model to label.")],
     warehouse: flags.Warehouse = None,
-    checkpoint: Annotated[str | None, Option(help="The checkpoint that --phase and --step are for.")] = None,
+    checkpoint: Annotated[
+        list[str] | None,
+        Option(help="The checkpoint that --phase and --step are for, or a glob; repeatable."),
+    ] = None,
     phase: Annotated[str | None, Option(help="The checkpoint's phase of training.")] = None,
     step: Annotated[int | None, Option(help="The checkpoint's training step.")] = None,
     phases: flags.Phases = None,
@@ -47,10 +51,10 @@ def label(
 def rm(
     model: Annotated[str | None, Argument(help="The model to remove, or to remove from.")] = None,
     warehouse: flags.Warehouse = None,
-    checkpoint: flags.Checkpoint = None,
-    probe: flags.Probe = None,
-    analyzer: Annotated[str | None, Option(help="Only this analyzer's results.")] = None,
-    table: Annotated[str | None, Option(help="Remove this metadata table instead.")] = None,
+    checkpoint: Annotated[list[str] | None, Option(help="Only this checkpoint; repeatable.")] = None,
+    probe: Annotated[list[str] | None, Option(help="Only this probe; repeatable.")] = None,
+    analyzer: Annotated[list[str] | None, Option(help="Only this analyzer's results; repeatable.")] = None,
+    table: Annotated[list[str] | None, Option(help="Remove this metadata table instead; repeatable.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Remove stored results, after listing them and asking."""
@@ -77,6 +81,26 @@ def _ask(jobs: Sequence[object]) -> bool:
 
 
 @commands.command()
+def merge(
+    other: Annotated[Path, Argument(help="The warehouse folder to bring in. It is only read.")],
+    warehouse: flags.Warehouse = None,
+    model: selection.Models = None,
+    prefer: Annotated[
+        str | None, Option(help="ours or theirs: which to keep in a conflict. Default: list them and refuse.")
+    ] = None,
+    project: Annotated[
+        bool, Option("--project", help="Also bring in its project's views and pages. Trust them first.")
+    ] = False,
+) -> None:
+    """Bring in another warehouse's jobs, labels and metadata."""
+    done = api.merge(other, warehouse=warehouse, model=model, prefer=prefer, project=project)
+    for conflict in done.conflicts:
+        print(f"Kept {prefer}: {conflict}")
+    removed = f", {len(done.removed)} of ours replaced" if done.removed else ""
+    print(f"{len(done.stored)} brought in, {len(done.skipped)} already here{removed}")
+
+
+@commands.command()
 def check(warehouse: flags.Warehouse = None) -> None:
     """Compare every stored file with its checksum."""
     checked = api.check(warehouse=warehouse)
@@ -96,6 +120,4 @@ def vacuum(
     done = api.vacuum(warehouse=warehouse, grace_hours=grace_hours)
     print(f"{done.n_deleted} deleted ({size(done.n_bytes)}), {done.n_spared} spared as too recent")
     if done.n_spared:
-        print(
-            f"An open connection may still read those. Run this again in {grace_hours:g} hours to delete them."
-        )
+        print(f"An open connection may still read those. A vacuum in {grace_hours:g} hours deletes them.")

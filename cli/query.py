@@ -1,42 +1,68 @@
-"""`eigenhouse sql`, `tables` and `ls`."""
+"""`eigenhouse sql`, `shell`, `tables` and `ls`."""
 
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import eigenhouse.warehouse as api
-from eigenhouse.cli import flags
 from eigenhouse.cli.grid import print_grid, size
+from eigenhouse.cli.selection import Readable
 
 commands = Typer()
 
 
 @commands.command()
 def sql(
-    query: Annotated[str | None, Argument(help="DuckDB SQL, such as 'from position_by_depth'.")] = None,
-    warehouse: flags.Warehouse = None,
+    query: Annotated[
+        str | None, Argument(help="DuckDB SQL, such as 'from position_by_depth'. Default: standard input.")
+    ] = None,
+    warehouse: Readable = None,
     file: Annotated[Path | None, Option(help="Read the SQL from this file.")] = None,
     format: Annotated[
-        str | None, Option(help="table, csv, json or parquet. Default: the ending of --out, or table.")
+        str | None,
+        Option(
+            help="table, markdown, latex, csv, json or parquet. Default: by the ending of --out, or table."
+        ),
     ] = None,
     out: Annotated[Path | None, Option(help="Write to this file.")] = None,
+    digits: Annotated[int, Option(help="Significant digits in a table, Markdown or LaTeX.")] = 4,
 ) -> None:
     """Run a query."""
-    if file is not None and query is None:
-        from eigenhouse.warehouse.project_files import read_sql_text
-
-        query = read_sql_text(file)
-    elif file is not None or query is None:
+    if file is not None and query is not None:
         raise api.EigenhouseError("Give a query or --file, and not both.")
-    api.run_sql(query, warehouse=warehouse, format=format, out=out)
+    if query is None or query == "-":
+        query = _read_query(file)
+    api.run_sql(query, warehouse=warehouse, format=format, out=out, digits=digits)
+
+
+def _read_query(file: Path | None) -> str:
+    from eigenhouse.warehouse.project_files import read_sql_stream, read_sql_text
+
+    if file is not None and file != Path("-"):
+        return read_sql_text(file)
+    if (
+        sys.stdin
+        and not sys.stdin.isatty()
+        and (text := read_sql_stream(sys.stdin.buffer, Path("The input")))
+    ):
+        return text
+    raise api.EigenhouseError(
+        "Give a query or --file, or pipe a query in. To type queries, use `eigenhouse shell`."
+    )
+
+
+@commands.command()
+def shell(warehouse: Readable = None) -> None:
+    """Open DuckDB's command line, with every table, view and macro."""
+    raise Exit(api.open_shell(warehouse=warehouse))
 
 
 @commands.command()
 def tables(
     name: Annotated[str | None, Argument(help="Show the columns of this table or view.")] = None,
-    warehouse: flags.Warehouse = None,
+    warehouse: Readable = None,
 ) -> None:
     """Describe the tables, views and macros."""
     relations = api.describe(name, warehouse=warehouse)
@@ -55,7 +81,7 @@ def tables(
 @commands.command()
 def ls(
     model: Annotated[str | None, Argument(help="List this model's checkpoints.")] = None,
-    warehouse: flags.Warehouse = None,
+    warehouse: Readable = None,
 ) -> None:
     """List the stored models and metadata tables."""
     rows = api.list_stored(model, warehouse=warehouse)

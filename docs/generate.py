@@ -30,6 +30,9 @@ def commands_page() -> Iterator[str]:
         "Every command takes `-w/--warehouse DIR`; the default is `$EIGENHOUSE_WAREHOUSE`, then\n"
         "`./eigenhouse-data`. Results go to stdout, and progress and warnings to stderr.\n"
         "A mistake exits with 1 or 2 and one message. Each command is a [Python function](python.md).\n"
+        "`eigenhouse --version` prints the version.\n\n"
+        "Where `--model`, `--checkpoint` or `--probe` narrows what is read, it repeats and takes a glob,\n"
+        "such as `--model 'pythia-*'`. A stored name is never read as a glob, and `rm` takes no globs.\n"
     )
     for name, command in commands():
         yield f"## {name}\n\n{command.help}\n"

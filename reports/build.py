@@ -22,9 +22,9 @@ from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.site import Site
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.project_files import read_folder
-from eigenhouse.warehouse.project_settings import read_project_settings
-from eigenhouse.warehouse.snapshot import take_snapshot
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.readable import Readable, read_settings, read_snapshot, readable
+from eigenhouse.warehouse.selection import listed
+from eigenhouse.warehouse.store import Location
 
 _log = logging.getLogger("eigenhouse")
 _PAGES_AT_ONCE = 2  # one waits for DuckDB while the other runs Python; more would only add memory
@@ -50,30 +50,30 @@ def build_report(
 ) -> Path:
     """Write a static HTML report into the folder `out`, and return the path of its `index.html`.
 
-    `model` and `probe` narrow it to one name or several. `figures` is a folder that also gets every chart as
-    SVG and PDF. `pages` is a folder of your own `.sql` and `.j2` files, in place of the project's.
+    `model` and `probe` narrow it to one name or glob, or several. `figures` is a folder that also gets every
+    chart as SVG and PDF. `pages` is a folder of your own `.sql` and `.j2` files, in place of the project's.
     A failed build leaves an earlier report whole, and no file is touched that Eigenhouse did not write.
     """
-    store = Store(warehouse)
+    store = readable(warehouse)
     folder = _outside(store, out)
-    settings = read_project_settings(store)
+    settings = read_settings(store)
     own_files = settings.pages if pages is None else read_folder(Path(pages).expanduser(), ".sql", ".j2")
     title = settings.title or "Eigenhouse"
     request = _Request(
         title,
-        _names(model),
-        _names(probe),
+        listed(model),
+        listed(probe),
         own_files,
         folder,
         None if figures is None else _outside(store, figures),
     )
-    snapshot = take_snapshot(store)
+    snapshot = read_snapshot(store)
     try:
         _build(Reader(store, snapshot), request)
     except duckdb.Error:
         # An altered file of the right size shows only when it is read. Find it, and go on without it.
-        verified = take_snapshot(store, verify=True)
-        if len(verified.damage) == len(snapshot.damage):
+        verified = read_snapshot(store, verify=True)
+        if snapshot.files() <= verified.files():
             raise
         _build(Reader(store, verified), request)
     return folder / "index.html"
@@ -113,11 +113,7 @@ def _write(site: Site, page: Page, figures: Draft | None) -> None:
                 write_figures(figures, page, chart, content.controls)
 
 
-def _names(given: str | Iterable[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
-
-
-def _outside(store: Store, given: str | os.PathLike[str]) -> Path:
+def _outside(store: Readable, given: str | os.PathLike[str]) -> Path:
     folder = Path(given).expanduser().absolute()
     if folder.resolve().is_relative_to(store.path.resolve()):
         raise EigenhouseError(f"{folder} is inside the warehouse {store.path}. Choose a folder outside it.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from eigenhouse.reports.charts.palette import model_colour
 from eigenhouse.reports.reader import Reader
-from eigenhouse.warehouse.errors import EigenhouseError, suggest
+from eigenhouse.warehouse.selection import choose
 from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.tables.weights import MATRICES
 
@@ -62,9 +62,9 @@ class Model:
 def read_models(reader: Reader, names: Collection[str], probes: Collection[str]) -> list[Model]:
     """Return the named models (or all), with their results on the named probes (or all)."""
     rows = reader.rows(_RESULTS)
-    _require(names, "model", {row["model"] for row in rows})
+    names = choose(names, {row["model"] for row in rows}, "There is no model {} to report on.")
     chosen = [row for row in rows if not names or row["model"] in names]
-    _require(probes, "probe", {row["probe"] for row in chosen} - {None})
+    probes = choose(probes, {row["probe"] for row in chosen} - {None}, "There is no probe {} to report on.")
     models: dict[str, Model] = {}
     # Colours go by place in the whole warehouse, so narrowing a report changes none.
     for row in rows:
@@ -98,9 +98,3 @@ def in_model_order(matrices: Iterable[str]) -> list[str]:
     return sorted(
         matrices, key=lambda name: (MATRICES.index(name) if name in MATRICES else len(MATRICES), name)
     )
-
-
-def _require(wanted: Collection[str], what: str, known: Collection[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            raise EigenhouseError(f"There is no {what} {name!r} to report on. {suggest(name, known)}")

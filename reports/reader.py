@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from eigenhouse.warehouse.built_in import mentioned, qualified
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.readable import Readable
 from eigenhouse.warehouse.snapshot import Snapshot
-from eigenhouse.warehouse.store import Store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +29,7 @@ class Reader:
     the rows that it has on the whole warehouse.
     """
 
-    def __init__(self, store: Store, snapshot: Snapshot) -> None:
+    def __init__(self, store: Readable, snapshot: Snapshot) -> None:
         self.store = store
         self.snapshot = snapshot
         self._results: dict[str, pa.Table] = {}

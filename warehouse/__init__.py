@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from eigenhouse.warehouse.maintenance import check as check
     from eigenhouse.warehouse.maintenance import remove as remove
     from eigenhouse.warehouse.maintenance import vacuum as vacuum
+    from eigenhouse.warehouse.merging import merge as merge
     from eigenhouse.warehouse.query import run_sql as run_sql
     from eigenhouse.warehouse.schema import Column as Column
     from eigenhouse.warehouse.schema import Table as Table
+    from eigenhouse.warehouse.shell import open_shell as open_shell
 
 _MODULES = {
     "Column": "schema",
@@ -39,6 +41,8 @@ _MODULES = {
     "export_qk": "exports.qk",
     "label": "labels",
     "list_stored": "descriptions",
+    "merge": "merging",
+    "open_shell": "shell",
     "remove": "maintenance",
     "run_sql": "query",
     "vacuum": "maintenance",

@@ -7,6 +7,8 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -16,15 +18,16 @@ from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.metadata_views import METADATA_VIEWS, metadata_tables, metadata_view
 from eigenhouse.warehouse.names import quote_name, quote_text
-from eigenhouse.warehouse.project_settings import read_project_settings
+from eigenhouse.warehouse.readable import Readable, read_settings, read_snapshot
 from eigenhouse.warehouse.scans import built_in_rows, file_scans, own_rows
 from eigenhouse.warehouse.schema import Table
-from eigenhouse.warehouse.snapshot import Snapshot, take_snapshot
+from eigenhouse.warehouse.snapshot import Snapshot
 from eigenhouse.warehouse.store import Store
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES, RESULT_TABLES
 from eigenhouse.warehouse.user_views import UserView, parse_views
 
 _log = logging.getLogger("eigenhouse")
+STORAGE_VERSION = "v1.4.0"  # the oldest storage format whose DuckDB also reads the views' syntax
 _MANY_JOBS = 500  # opening as many files adds about half of the start-up to a query
 
 
@@ -38,9 +41,21 @@ class Catalog:
     Listing thousands of files for a table that is not used would be most of a query's time.
     """
 
-    def __init__(self, store: Store, *, verify: bool = False, views: Mapping[str, str] | None = None) -> None:
-        self.connection = duckdb.connect()
-        self.connection.execute(f"create schema internal; create schema {SCHEMA}; {SEARCH_PATH}")
+    def __init__(
+        self,
+        store: Readable,
+        *,
+        verify: bool = False,
+        views: Mapping[str, str] | None = None,
+        database: Path | None = None,
+    ) -> None:
+        self.connection = duckdb.connect(
+            database or ":memory:",
+            config={"storage_compatibility_version": STORAGE_VERSION} if database else {},
+        )
+        # What another connection to `database` must run first.
+        self.preamble = SEARCH_PATH if isinstance(store, Store) else f"{SEARCH_PATH}; {store.attach}"
+        self.connection.execute(f"create schema internal; create schema {SCHEMA}; {self.preamble}")
         self.view_problems: list[str] = []
         self._store = store
         self._verify = verify
@@ -53,7 +68,7 @@ class Catalog:
 
     @functools.cached_property
     def snapshot(self) -> Snapshot:
-        return take_snapshot(self._store, verify=self._verify)
+        return read_snapshot(self._store, verify=self._verify)
 
     @functools.cached_property
     def own_tables(self) -> dict[str, Table]:
@@ -71,7 +86,7 @@ class Catalog:
         views: dict[str, UserView] = {}
         taken = {*RESERVED, *self.own_tables}
         try:
-            files = read_project_settings(self._store).views if self._view_files is None else self._view_files
+            files = read_settings(self._store).views if self._view_files is None else self._view_files
             parsed = [view for name, text in files.items() for view in parse_views(name, text)]
         except EigenhouseError as error:
             self.view_problems.append(str(error))
@@ -113,7 +128,7 @@ class Catalog:
             _log.warning("A project's view is left out. %s", problem)
 
     def _is_worth_a_vacuum(self) -> bool:
-        if len(self.snapshot.manifests) < _MANY_JOBS:
+        if not isinstance(self._store, Store) or len(self.snapshot.manifests) < _MANY_JOBS:
             return False
         from eigenhouse.warehouse.compaction import is_worth_merging
 
@@ -160,6 +175,8 @@ class Catalog:
         self.loaded_definitions.append(name)
 
     def _scans(self, name: str, *, own: bool = False) -> list[str]:
+        if not isinstance(self._store, Store):
+            return self._store.scans(self.snapshot.manifests, name, own=own)
         return file_scans(self._store.data_folder, self.snapshot.manifests, name, own=own)
 
     def _define_user_view(self, view: UserView) -> None:
@@ -181,10 +198,24 @@ class Catalog:
             self.loaded_views.append(view)
 
     def _load_rows(self, name: str) -> None:
-        types, rows = CATALOG_INPUTS[name]
-        # As a literal: binding a parameter would import pandas and NumPy, where they are installed.
-        document = quote_text(json.dumps(list(rows(self.snapshot))))
-        self.connection.execute(
-            f"create table {name} as select unnest(entry) from "
-            f"(select unnest(from_json({document}, {quote_text(json.dumps([types]))})) as entry)"
+        types, list_rows = CATALOG_INPUTS[name]
+        rows = list(list_rows(self.snapshot))
+        columns = (
+            f"unnest({_list_literal([row.get(column) for row in rows], kind)}) as {quote_name(column)}"
+            for column, kind in types.items()
         )
+        self.connection.execute(f"create table {name} as select {', '.join(columns)}")
+
+
+def _list_literal(values: list[Any], kind: str) -> str:
+    """Return SQL for a list. Binding it as a parameter would import pandas and NumPy, where installed."""
+
+    def parsed(items: Iterable[Any], kind: str) -> str:
+        return f"from_json({quote_text(json.dumps(list(items), separators=(',', ':')))}, '[\"{kind}\"]')"
+
+    if not (values and isinstance(values[0], dict)):
+        return parsed(values, kind)
+    distinct = {id(value): value for value in values}  # the jobs of a curve share their settings
+    places = {identity: place for place, identity in enumerate(distinct, 1)}
+    chosen = parsed((places[id(value)] for value in values), "bigint")
+    return f"list_select({parsed(distinct.values(), kind)}, {chosen})"

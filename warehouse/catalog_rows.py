@@ -23,6 +23,7 @@ def _jobs(snapshot: Snapshot) -> Rows:
     for manifest in snapshot.manifests:
         yield manifest.key._asdict() | {
             "tables": [file.table for file in manifest.files],
+            "own_tables": [file.table for file in manifest.files if manifest.own_table(file)],
             "n_bytes": manifest.n_bytes,
             "source": manifest.source,
             "weights_hash": manifest.weights_hash,
@@ -92,7 +93,7 @@ _FACT_TYPES = {field.name: _CHECKPOINT_TYPES[field.name] for field in fields(Che
 
 CATALOG_INPUTS = {
     "internal.stored_jobs": CatalogInput(
-        {c.name: c.type for c in JOBS.columns if c.name != "job_key"}, _jobs
+        {c.name: c.type for c in JOBS.columns if c.name != "job_key"} | {"own_tables": "varchar[]"}, _jobs
     ),
     "internal.stored_checkpoint_facts": CatalogInput(
         _text("model", "checkpoint", "source", "revision", "published_at", "restarted_at")

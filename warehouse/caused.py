@@ -29,6 +29,15 @@ def warnings_about(store: Store, keys: Collection[JobKey]) -> list[WarningRow]:
     A training loop calls this at every step, so it reads the Parquet of only these jobs, their neighbours
     and the first of each curve. A tensor that repeats some other checkpoint's is left to the view.
     """
+    import duckdb
+
+    try:
+        return _warnings_about(store, keys, verify=False)
+    except duckdb.Error:  # a neighbour's file is altered, or a `vacuum` has just deleted it
+        return _warnings_about(store, keys, verify=True)
+
+
+def _warnings_about(store: Store, keys: Collection[JobKey], *, verify: bool) -> list[WarningRow]:
     from eigenhouse.warehouse.catalog import Catalog
     from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
 
@@ -39,7 +48,7 @@ def warnings_about(store: Store, keys: Collection[JobKey]) -> list[WarningRow]:
     others = _bearing_on(new, (job for job in everything if job.key.model not in models))
     ours = [job for job in everything if job.key.model in models]
     catalog = Catalog(store)
-    catalog.snapshot = snapshot_of(store, Listing([*ours, *others], {}))
+    catalog.snapshot = snapshot_of(store, Listing([*ours, *others], {}), verify=verify)
     with catalog.connection as connection:
         catalog.define([*CATALOG_INPUTS, "checkpoints"])
         order = connection.sql("select model, checkpoint, ordinal from checkpoints").fetchall()

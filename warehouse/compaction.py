@@ -1,7 +1,7 @@
 """Merging the small files of many checkpoints, since opening a file costs a query more than reading it.
 
-A batch is some jobs of one model, analyzer and probe, and gets one file for each table. Each job keeps its own
-manifest. When one is replaced or removed, readers leave its rows out, until the next `vacuum` drops them.
+A batch is some jobs of one model, analyzer and probe, and gets one file for each table. Each job keeps its
+own manifest. When one is replaced or removed, readers leave its rows out until the next `vacuum` drops them.
 """
 
 import hashlib
@@ -46,7 +46,7 @@ def is_worth_merging(manifests: Iterable[Manifest], n_jobs: int) -> bool:
 
 
 def compact(store: Store, manifests: Iterable[Manifest]) -> int:
-    """Merge what can be merged, and return the number of jobs that moved. Writers wait for one batch at most."""
+    """Return the number of jobs that moved to merged files. Writers wait for one batch at most."""
     return sum(_merge(store, batch) for batch in plan_batches(manifests))
 
 

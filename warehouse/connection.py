@@ -6,18 +6,20 @@ from eigenhouse.sql import definitions
 from eigenhouse.warehouse.built_in import SCHEMA, column_meanings, home
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.names import quote_name, quote_text
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.readable import readable
+from eigenhouse.warehouse.store import Location
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 
 
 def connect(path: Location = None, *, verify: bool = False) -> DuckDBPyConnection:
     """Return a DuckDB connection with every table, view and macro of the warehouse at `path`.
 
-    `path` defaults to `$EIGENHOUSE_WAREHOUSE`, then `./eigenhouse-data`. The connection shows the jobs that
-    are published now, holds no lock, and keeps anything that you create in memory. A job with a missing or
-    truncated file is left out, with a warning; `verify` also compares every checksum.
+    `path` defaults to `$EIGENHOUSE_WAREHOUSE`, then `./eigenhouse-data`, and may be an exported file. The
+    connection shows the jobs that are published now, holds no lock, and keeps anything that you create in
+    memory. A job with a missing or truncated file is left out, with a warning; `verify` also compares every
+    checksum.
     """
-    catalog = Catalog(Store(path), verify=verify)
+    catalog = Catalog(readable(path), verify=verify)
     define_everything(catalog)
     catalog.warn()
     return catalog.connection

@@ -7,8 +7,9 @@ from eigenhouse.warehouse.built_in import SCHEMA, column_meanings, home, public_
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.names import quote_name, quote_text
+from eigenhouse.warehouse.readable import readable
 from eigenhouse.warehouse.schema import Table
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.store import Location
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES
 
 
@@ -24,7 +25,7 @@ class Relation(NamedTuple):
 
 def describe(name: str | None = None, *, warehouse: Location = None) -> list[Relation]:
     """Return every table, view and macro, or the one called `name`."""
-    catalog = Catalog(Store(warehouse))
+    catalog = Catalog(readable(warehouse))
     with catalog.connection:
         catalog.define(catalog.user_views)
         # A built-in whose name a user has taken is listed by the name that still reaches it.
@@ -70,7 +71,7 @@ def _columns(catalog: Catalog, view: str, meanings: dict[str, str]) -> list[tupl
 
 def list_stored(model: str | None = None, *, warehouse: Location = None) -> list[dict[str, Any]]:
     """Return a row for each stored model and metadata table, or for each checkpoint of `model`."""
-    catalog = Catalog(Store(warehouse))
+    catalog = Catalog(readable(warehouse))
     with catalog.connection as connection:
         view = "internal.models_listed" if model is None else "internal.checkpoints_listed"
         catalog.define([view])

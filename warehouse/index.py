@@ -11,12 +11,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from eigenhouse.warehouse.files import make_folder, replacing
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.manifest import DataFile, Manifest, table_from
 
 Stamp = tuple[str, int, int, int]
+# These are the same all along a curve, so they stand apart in each line, and are parsed once.
+_COMMON = ("highest_layer", "probe_facts", "settings", "versions", "findings", "custom_tables")
 
 
 def stamp(name: str, status: os.stat_result) -> Stamp:
@@ -28,16 +31,15 @@ def read_index(path: Path) -> dict[Stamp, Manifest]:
     """Return the latest copy of each manifest. Each line has a checksum, and is skipped if that is wrong."""
     try:
         lines = path.read_bytes().split(b"\n")
-        whole = [line[8:] for line in lines if line[8:] and line[:8] == _checksum(line[8:])]
-        latest = {entry[0][0]: entry for entry in json.loads(b"[" + b",".join(whole) + b"]")}
+        whole = [line[8:].split(b"\t") for line in lines if line[8:] and line[:8] == _checksum(line[8:])]
+        entries = json.loads(b"[" + b",".join(own for own, _ in whole) + b"]")
+        common = {text: _common(text) for text in {text for _, text in whole}}
+        latest = {entry[0][0]: (entry, text) for entry, (_, text) in zip(entries, whole, strict=True)}
         return {
             tuple(stamped): Manifest(
-                key=JobKey(*key),
-                files=tuple(map(DataFile._make, files)),
-                custom_tables=tuple(map(table_from, tables)),
-                **rest,
+                key=JobKey._make(key), files=tuple(map(DataFile._make, files)), **rest, **common[text]
             )
-            for stamped, key, files, tables, rest in latest.values()
+            for (stamped, key, files, rest), text in latest.values()
         }
     except (OSError, ValueError, TypeError):
         return {}
@@ -58,10 +60,16 @@ def write_index(path: Path, copies: Iterable[tuple[Stamp, Manifest]]) -> None:
 
 
 def _line(stamped: Stamp, manifest: Manifest) -> bytes:
-    rest = dict(vars(manifest))
-    key, files, tables = rest.pop("key"), rest.pop("files"), rest.pop("custom_tables")
-    entry = json.dumps([stamped, key, files, list(map(asdict, tables)), rest], separators=(",", ":")).encode()
+    rest = vars(manifest) | {"custom_tables": list(map(asdict, manifest.custom_tables))}
+    common = {name: rest.pop(name) for name in _COMMON}
+    own = [stamped, rest.pop("key"), rest.pop("files"), rest]
+    entry = "\t".join(json.dumps(part, separators=(",", ":")) for part in (own, common)).encode()
     return b"\n" + _checksum(entry) + entry  # the break comes first, in case the line before was cut short
+
+
+def _common(text: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(text)
+    return fields | {"custom_tables": tuple(map(table_from, fields["custom_tables"]))}
 
 
 def _checksum(entry: bytes) -> bytes:

@@ -11,6 +11,7 @@ from typing import Any
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.files import read_document, write_document
 from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.selection import Names, choose
 from eigenhouse.warehouse.store import Location, Store
 
 
@@ -99,7 +100,7 @@ def editing_labels(store: Store, model: str) -> Iterator[Labels]:
 
 def label(
     model: str,
-    checkpoint: str | None = None,
+    checkpoint: Names = None,
     *,
     warehouse: Location = None,
     phase: str | None = None,
@@ -111,21 +112,24 @@ def label(
 ) -> None:
     """Set a checkpoint's `phase` and `step`, or a model's order of `phases`, `family` and `note`.
 
-    With `clear`, the checkpoint's labels (or, without a checkpoint, the family and note) go first.
+    `checkpoint` is one name or glob, or several. With `clear`, their labels (or, without a checkpoint, the
+    family and note) go first.
     """
     store = Store(warehouse)
-    _require_stored(store, model, checkpoint)
-    if checkpoint is None and (phase is not None or step is not None):
+    chosen = choose(checkpoint, _checkpoints_of(store, model), f"{model} has no checkpoint {{}}.")
+    if step is not None and len(chosen) > 1:
+        raise EigenhouseError(f"A step belongs to one checkpoint, and {len(chosen)} are named. Name one.")
+    if not chosen and (phase is not None or step is not None):
         raise EigenhouseError("A phase or step belongs to one checkpoint. Name it with --checkpoint.")
     if not clear and all(given is None for given in (phase, step, phases, family, note)):
         raise EigenhouseError("Nothing to set. Give --phase, --step, --phases, --family, --note or --clear.")
     with editing_labels(store, model) as labels:
-        if clear and checkpoint is not None:
-            labels.forget(checkpoint)
-        elif clear:
+        if clear and not chosen:
             labels.family = labels.note = None
-        if checkpoint is not None:
-            labels.place(checkpoint, phase, step)
+        for name in chosen:
+            if clear:
+                labels.forget(name)
+            labels.place(name, phase, step)
         for name in phases or ():
             if name not in labels.phases:
                 raise EigenhouseError(f"{model} has no phase {name!r}. {suggest(name, labels.phases)}")
@@ -134,10 +138,9 @@ def label(
         labels.note = labels.note if note is None else note
 
 
-def _require_stored(store: Store, model: str, checkpoint: str | None) -> None:
+def _checkpoints_of(store: Store, model: str) -> set[str]:
     checkpoints = {str(manifest.key.checkpoint) for manifest in store.jobs_of(model)}
     if not checkpoints:
         models = {manifest.key.model for manifest in store.listing().manifests}
         raise EigenhouseError(f"No model {model!r} is stored. {suggest(model, filter(None, models))}")
-    if checkpoint is not None and checkpoint not in checkpoints:
-        raise EigenhouseError(f"{model} has no checkpoint {checkpoint!r}. {suggest(checkpoint, checkpoints)}")
+    return checkpoints

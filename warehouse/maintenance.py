@@ -15,6 +15,7 @@ from eigenhouse.warehouse.labels import editing_labels, labels_of
 from eigenhouse.warehouse.manifest import DATA_FILE_NAME, Manifest
 from eigenhouse.warehouse.project_settings import read_project_settings
 from eigenhouse.warehouse.publishing import withdraw
+from eigenhouse.warehouse.selection import Names, listed
 from eigenhouse.warehouse.snapshot import Damage, take_snapshot
 from eigenhouse.warehouse.store import Listing, Location, Store
 
@@ -41,21 +42,26 @@ def remove(
     model: str | None = None,
     *,
     warehouse: Location = None,
-    checkpoint: str | None = None,
-    probe: str | None = None,
-    analyzer: str | None = None,
-    table: str | None = None,
+    checkpoint: Names = None,
+    probe: Names = None,
+    analyzer: Names = None,
+    table: Names = None,
     confirm: Callable[[list[JobKey]], bool] | None = None,
 ) -> list[JobKey]:
     """Remove a model's jobs, or those that match, or a metadata `table`. Return what was removed.
 
-    `confirm` sees the jobs first, and may decline. Their files stay until `vacuum`.
+    Names are exact, never globs. `confirm` sees the jobs first, and may decline. Their files stay until
+    `vacuum`.
     """
     store = _existing(warehouse)
-    chosen = {"model": model, "checkpoint": checkpoint, "analyzer": analyzer, "probe": probe}
-    if (model is None) == (table is None) or (table is not None and any(chosen.values())):
+    given = {"model": model, "checkpoint": checkpoint, "analyzer": analyzer, "probe": probe}
+    chosen = {field: listed(names) for field, names in given.items() if names is not None}
+    if (model is None) == (table is None) or (table is not None and chosen):
         raise EigenhouseError("Name a model to remove, or a metadata table with --table and nothing else.")
-    keys = _matching(store, chosen) if table is None else [_metadata_key(store, table)]
+    if model is None:
+        keys = list(dict.fromkeys(_metadata_key(store, name) for name in listed(table)))
+    else:
+        keys = _matching(store, model, chosen)
     if confirm is not None and not confirm(keys):
         return []
     with store.writing():
@@ -122,16 +128,16 @@ def _own_files(store: Store) -> list[Path]:
     return data + [path for path in leftovers if TEMPORARY_NAME.fullmatch(path.name)]
 
 
-def _matching(store: Store, chosen: dict[str, str | None]) -> list[JobKey]:
-    model = str(chosen["model"])
+def _matching(store: Store, model: str, chosen: dict[str, list[str]]) -> list[JobKey]:
     keys = [manifest.key for manifest in store.jobs_of(model)]
     keys += [JobKey(model, checkpoint, _FAILURE) for checkpoint in labels_of(store, model).failures]
     keys = keys or [manifest.key for manifest in store.listing().manifests]
-    for field, name in chosen.items():
+    for field, names in chosen.items():
         stored = {getattr(key, field) for key in keys} - {None, _FAILURE}
-        if name is not None and name not in stored:
-            raise EigenhouseError(f"No {field} {name!r} is stored there. {suggest(name, stored)}")
-        keys = [key for key in keys if name in (None, getattr(key, field))]
+        for name in (name for name in names if name not in stored):
+            exact = " `rm` takes exact names, not globs." if set(name) & set("*?[") else ""
+            raise EigenhouseError(f"No {field} {name!r} is stored there.{exact} {suggest(name, stored)}")
+        keys = [key for key in keys if getattr(key, field) in names]
     return sorted(keys, key=str)
 
 

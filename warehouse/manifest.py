@@ -78,6 +78,13 @@ class Manifest:
             "custom_tables": [asdict(table) for table in self.custom_tables],
         }
 
+    def file_of(self, name: str, *, own: bool) -> DataFile | None:
+        """Return the job's file of a built-in table, or of the user's `own`, by its lower-case name."""
+        for file in self.files:
+            if file.table.lower() == name and own == (self.own_table(file) is not None):
+                return file
+        return None
+
     def own_table(self, file: DataFile) -> Table | None:
         """Return the declaration of a file's table if it is the user's, even if a built-in has its name."""
         for table in self.custom_tables:

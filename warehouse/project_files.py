@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import write_document
@@ -47,7 +48,12 @@ def read_folder(folder: Path | None, *suffixes: str) -> dict[str, str]:
 def read_sql_text(path: Path) -> str:
     """Return a query or template as an editor saved it: UTF-8, or UTF-16 with a byte-order mark."""
     with path.open("rb") as file:
-        content = file.read(_MAX_FILE_BYTES + 1)
+        return read_sql_stream(file, path)
+
+
+def read_sql_stream(file: BinaryIO, path: Path) -> str:
+    """Return the text of an open file, which messages call `path`."""
+    content = file.read(_MAX_FILE_BYTES + 1)
     if len(content) > _MAX_FILE_BYTES:
         raise EigenhouseError(f"{path} is over {_MAX_FILE_BYTES >> 20} MB. Load data with `ingest metadata`.")
     text = decode(content, path)

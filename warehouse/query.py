@@ -11,8 +11,9 @@ from eigenhouse.warehouse.built_in import mentioned
 from eigenhouse.warehouse.catalog import Catalog, built_in_names
 from eigenhouse.warehouse.connection import define_everything
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.output import choose_format, write_result
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.output import Output, choose_output, write_result
+from eigenhouse.warehouse.readable import readable
+from eigenhouse.warehouse.store import Location
 
 _log = logging.getLogger("eigenhouse")
 # These list what exists, so they would not fail for want of a relation: they would leave it out.
@@ -28,28 +29,30 @@ def run_sql(
     warehouse: Location = None,
     format: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    digits: int = 4,
 ) -> None:
     """Run `sql`, and write the last statement's rows to the file `out`, or to standard output.
 
-    `format` is `table`, `csv`, `json` or `parquet`; by default it follows the ending of `out`.
-    To get rows in Python, use `connect`.
+    `format` is `table`, `markdown`, `latex`, `csv`, `json` or `parquet`; by default it follows the ending of
+    `out`. The first three round to `digits` significant digits. To get rows in Python, use `connect`.
     """
-    store = Store(warehouse)
-    path = None if out is None else Path(out)
-    format = choose_format(format, path)
+    store = readable(warehouse)
+    output = choose_output(format, None if out is None else Path(out), digits)
     catalog = Catalog(store)
     try:
         try:
-            _run(catalog, sql, format, path)
+            _run(catalog, sql, output)
         except duckdb.Error as error:
-            # An altered file of the right size shows only when it is read. Find it, and go on without it.
+            # An altered file of the right size shows only when it is read, and `vacuum` may have deleted
+            # one that it merged. Look again, and go on without it. Nothing has been written yet.
             unreadable = not isinstance(error, duckdb.ProgrammingError) or ".parquet" in str(error)
             if not (unreadable and catalog.is_read):
                 raise
-            known, catalog = len(catalog.snapshot.damage), Catalog(store, verify=True)
-            if len(catalog.snapshot.damage) == known:
+            failed, catalog = catalog, Catalog(store, verify=True)
+            failed.connection.close()
+            if failed.snapshot.files() <= catalog.snapshot.files():
                 raise
-            _run(catalog, sql, format, path)
+            _run(catalog, sql, output)
     except duckdb.Error as error:
         raise EigenhouseError(f"{error}\n`eigenhouse tables` lists the tables, views and columns.") from error
     finally:
@@ -59,11 +62,13 @@ def run_sql(
         _log.warning("There is no warehouse at %s. Ingest something, or pass --warehouse.", store.path)
 
 
-def _run(catalog: Catalog, sql: str, format: str, out: Path | None) -> None:
+def _run(catalog: Catalog, sql: str, output: Output) -> None:
     if (result := execute(catalog, sql)) is not None:
-        write_result(result, format, out)
-    elif out is not None:
-        raise EigenhouseError(f"The last statement gives no rows to write to {out}. End with a query.")
+        write_result(result, output)
+    elif output.path is not None:
+        raise EigenhouseError(
+            f"The last statement gives no rows to write to {output.path}. End with a query."
+        )
 
 
 def execute(catalog: Catalog, sql: str) -> duckdb.DuckDBPyRelation | None:

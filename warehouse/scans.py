@@ -18,11 +18,9 @@ def file_scans(folder: Path, manifests: Iterable[Manifest], name: str, *, own: b
     groups: dict[object, list[str]] = defaultdict(list)
     shared: dict[tuple[object, str, int], list[str]] = defaultdict(list)
     for manifest in manifests:
-        for file in manifest.files:
-            if file.table.lower() == name and own == ((declared := manifest.own_table(file)) is not None):
-                shared[declared or file.n_columns, file.name, file.n_jobs].append(
-                    str(manifest.key.checkpoint)
-                )
+        if file := manifest.file_of(name, own=own):
+            columns: object = manifest.own_table(file) if own else file.n_columns
+            shared[columns, file.name, file.n_jobs].append(str(manifest.key.checkpoint))
     partly_used = []
     for (columns, file_name, n_jobs), checkpoints in shared.items():
         if len(checkpoints) == n_jobs:

@@ -31,6 +31,10 @@ class Snapshot:
     labels: list[Labels]
     damage: list[Damage]
 
+    def files(self) -> set[tuple[JobKey, str]]:
+        """Return which job is read from which file."""
+        return {(job.key, file.name) for job in self.manifests for file in job.files}
+
 
 def take_snapshot(store: Store, *, verify: bool = False) -> Snapshot:
     """Read the warehouse without a lock. A damaged job is left out whole, so it blocks no other."""
@@ -46,7 +50,7 @@ def snapshot_of(store: Store, listing: Listing, *, verify: bool = False) -> Snap
     for listed in listing.manifests:
         manifest: Manifest | None = listed
         while manifest is not None and (problem := inspector.damage(manifest)):
-            # Since it was listed, a `vacuum` with no grace period may have moved the job and deleted its files.
+            # Since the listing, a `vacuum` may have moved the job and deleted its old files.
             now = store.manifest(manifest.key)
             if now is not None and now.files == manifest.files:
                 damage.append(Damage(now.key, f"{now.key} is damaged: {problem}.", _redo(now)))

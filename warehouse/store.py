@@ -36,6 +36,11 @@ _MARKER = "eigenhouse.json"
 Location = str | os.PathLike[str] | None
 
 
+def locate(location: Location) -> Path:
+    """Return the path of the warehouse that was named, or of the default one."""
+    return Path(location or os.environ.get(WAREHOUSE_VARIABLE) or "eigenhouse-data").expanduser().absolute()
+
+
 @functools.lru_cache(maxsize=4096)
 def _hashed(*names: str | None) -> str:
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:20]
@@ -64,8 +69,7 @@ class Store:
     """A warehouse folder. It need not exist: the first write creates it."""
 
     def __init__(self, location: Location = None) -> None:
-        given = location or os.environ.get(WAREHOUSE_VARIABLE) or "eigenhouse-data"
-        self.path = Path(given).expanduser().absolute()
+        self.path = locate(location)
         self.data_folder = self.path / "data"
         self.n_unindexed = 0  # how many manifests the last listing had to open
         self._inspector = Inspector(self.data_folder, verify=True)
@@ -196,7 +200,9 @@ class Store:
 
     def _check_format(self) -> None:
         if self.path.exists() and not self.path.is_dir():
-            raise EigenhouseError(f"{self.path} is a file. Give --warehouse a folder.")
+            raise EigenhouseError(
+                f"{self.path} is a file, and this needs a warehouse folder. Give --warehouse one."
+            )
         # List first: another writer puts the marker down before anything else.
         occupied = set(_visible_names(self.path)) - {"lost+found"}
         if not self.exists:

@@ -11,6 +11,15 @@ with twins as (
     window same_weights as (partition by weights_hash order by model, ordinal)
 ),
 
+-- Few hashes recur, and this finds them at a fraction of the cost of what follows.
+recurring as (
+    select hash(tensor_hash) as short_hash
+    from weight_spectra
+    where tensor_hash is not null
+    group by all
+    having min(hash(checkpoint)) != max(hash(checkpoint))
+),
+
 tensors as (
     select distinct
         model,
@@ -18,6 +27,7 @@ tensors as (
         tensor_name,
         tensor_hash
     from weight_spectra
+    semi join recurring on hash(tensor_hash) = short_hash
     where tensor_hash is not null
 ),
 

@@ -23,6 +23,7 @@ HANDED_OUT = {
     "warehouse.descriptions": ["Relation"],
     "warehouse.jobs": ["CheckpointFacts", "JobKey", "ProbeFacts"],
     "warehouse.maintenance": ["Checked", "Vacuumed"],
+    "warehouse.merging": ["Merged"],
     "warehouse.snapshot": ["Damage"],
 }
 

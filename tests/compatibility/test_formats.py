@@ -9,6 +9,7 @@ import pytest
 
 from eigenhouse.warehouse import check, connect, describe, label, remove, vacuum
 from eigenhouse.warehouse.built_in import RESERVED
+from eigenhouse.warehouse.store import FORMAT_VERSION
 from tests.support.rows import fetch, put
 
 FIXTURES = Path(__file__).with_name("formats")
@@ -20,7 +21,7 @@ def digest(connection, table, columns):
     return hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def expected(request, warehouse):
     """Put the fixture at the default warehouse. Return each table's columns, row count and hash."""
     shutil.copytree(FIXTURES / str(request.param), warehouse)

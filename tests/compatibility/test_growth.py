@@ -141,7 +141,7 @@ def test_no_built_in_reads_a_users_table_or_macro(format_1):
     with connect() as connection:
         expected = [connection.sql(f"from {view} order by all").fetchall() for view in views]
         for name in set(public_names()) - RESERVED:
-            connection.execute(f"create or replace view main.{name} as select 1 as mine")
+            connection.execute(f"create view if not exists main.{name} as select 1 as mine")
             connection.execute(f"create macro main.{name}() as 1")
         assert [connection.sql(f"from {view} order by all").fetchall() for view in views] == expected
 

@@ -40,7 +40,8 @@ def test_vacuum_spares_running_writers_and_open_readers(warehouse, tmp_path):
 def test_even_with_no_grace_period_vacuum_takes_nothing_from_a_writer(warehouse, tmp_path):
     crowd.write(warehouse, 9, 1)
     (deleted,) = run_beside(warehouse, tmp_path / "stop", [(crowd.clean, 0)], 2)
-    assert deleted == 2 * 2 * N_ROUNDS  # both files of every replaced job
+    assert deleted >= 2 * 2 * N_ROUNDS  # both files of every replaced job, and those that were merged
+    assert len(list(warehouse.glob("data/*"))) == 2 * 2  # for each model and table
     assert check() == (2 * N_ROUNDS + 2, [])
 
 

@@ -158,6 +158,9 @@ def test_an_ingest_hears_of_its_own_warnings_and_reads_no_distant_rows():
         path.write_bytes(bytes(path.stat().st_size))
     twin = ("m", "s4", "identical_weights", "Its weights are identical to those of other at s0.", None)
     assert warnings_about(store, [key]) == [*expected, twin]
+    neighbour = store.data_folder / store.jobs_of("m", "s3")[0].files[0].name
+    neighbour.write_bytes(bytes(neighbour.stat().st_size))
+    assert any("measured at s2" in row.message for row in warnings_about(store, [key]))
     assert [row[1:3] for row in expected if row[2] == "heads_changed"] == [
         ("s4", "heads_changed"),
         ("s5", "heads_changed"),

@@ -1,7 +1,9 @@
 """Writers, readers and cleaners for one warehouse, each to be run in a process of its own."""
 
+import time
+
 from eigenhouse.warehouse import connect, vacuum
-from tests.support.rows import put
+from tests.support.rows import fetch, put
 
 N_HEADS = 20
 
@@ -42,3 +44,42 @@ def clean(warehouse, stop, grace_hours):
     while not stop.exists():
         deleted += vacuum(warehouse=warehouse, grace_hours=grace_hours).n_deleted
     return deleted + vacuum(warehouse=warehouse, grace_hours=grace_hours).n_deleted
+
+
+def totals(warehouse):
+    """Return the number of rows and their range for each job of `qk_pca`, with its place in training."""
+    rows = fetch(
+        "select model, checkpoint, probe, count(*), min(r_q), max(r_q), any_value(step) "
+        "from qk_pca join checkpoints using (model, checkpoint) group by all",
+        warehouse,
+    )
+    return {row[:3]: row[3:] for row in rows}
+
+
+def assert_between(found, before, after):
+    for job in found.keys() | before.keys() | after.keys():
+        assert found.get(job) in (before.get(job), after.get(job)), job
+
+
+def watch(warehouse, stop, before, after):
+    """Until the file `stop` appears, check that each job is as `before` or as `after`. Count the looks."""
+    n_looks = 0
+    while not n_looks or not stop.exists():
+        found = totals(warehouse)
+        added = {job: found.pop(job) for job in list(found) if job[1].startswith("added")}
+        assert all(n_rows == N_HEADS for n_rows, *_ in added.values())
+        assert_between(found, before, after)
+        n_looks += 1
+    return n_looks
+
+
+def add(warehouse, stop):
+    """Until the file `stop` appears, add checkpoints to a run. Return their `totals`."""
+    added = {}
+    while not added or not stop.exists():
+        step = 1000 + len(added)
+        rows = [{"layer": 0, "head": head, "pc": 0, "r_q": 0.5} for head in range(N_HEADS)]
+        key = put("run", f"added-{step}", warehouse=warehouse, step=step, qk_pca=rows)
+        added[key.model, key.checkpoint, key.probe] = (N_HEADS, 0.5, 0.5, step)
+        time.sleep(0.05)
+    return added

@@ -25,7 +25,10 @@ context.set_forkserver_preload(
         "transformers.models.llama.modeling_llama",
     ]
 )
-_WRITING_MODULES = tuple(f"warehouse/{name}.py" for name in ("files", "labels", "maintenance", "publishing"))
+_WRITING_MODULES = tuple(
+    f"warehouse/{name}.py"
+    for name in ("compaction", "files", "index", "labels", "maintenance", "merging", "publishing")
+)
 _NOBODY = 65534
 
 

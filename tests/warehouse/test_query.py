@@ -103,13 +103,15 @@ def test_a_computed_name_is_found(cli):
         (["selct 1"], "syntax error"),
         ([" ; "], "empty"),
         ([], "Give a query"),
+        (["select 1", "--digits", "0"], "from 1 to 17"),
         (["select 1", "--format", "parquet"], "--out"),
         (["select 1", "--format", "jsn"], "Did you mean 'json'"),
         (["select 1 a, 2 a", "--format", "json"], "Two columns"),
         (["--file", "missing.sql"], "missing.sql"),
     ],
 )
-def test_mistakes_get_one_message(refused, arguments, message):
+def test_mistakes_get_one_message(refused, monkeypatch, arguments, message):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO()))
     assert message in refused("sql", *arguments)
 
 

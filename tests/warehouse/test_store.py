@@ -178,6 +178,7 @@ def slots(document):
             yield from slots(value)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), value=JSON)
 def test_no_edit_to_one_models_files_blocks_another(data, value, warehouse):
@@ -196,9 +197,7 @@ def test_no_edit_to_one_models_files_blocks_another(data, value, warehouse):
     holder[key] = value
     path.write_text(json.dumps(document))
     try:
-        with connect() as connection:
-            connection.sql("from warnings").fetchall()
-            found = connection.sql("select mean_r_q from position_by_depth where model = 'good'").fetchall()
+        found = fetch("from warnings; select mean_r_q from position_by_depth where model = 'good'")
     finally:
         path.write_text(original)
     assert found == [(0.5,)]

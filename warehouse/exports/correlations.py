@@ -12,7 +12,9 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.csv_files import write_csv
 from eigenhouse.warehouse.exports.selection import select
 from eigenhouse.warehouse.files import replacing
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.readable import readable
+from eigenhouse.warehouse.selection import Names
+from eigenhouse.warehouse.store import Location
 
 _COLUMNS = ("layer", "head", "kind", "pca_dim", "correlation", "p_value", "explained_variance_ratio")
 _ROWS = f"select {', '.join(_COLUMNS)} from internal.exported"
@@ -54,9 +56,9 @@ def export_correlations(
     out: str | os.PathLike[str],
     *,
     warehouse: Location = None,
-    model: str | None = None,
-    checkpoint: str | None = None,
-    probe: str | None = None,
+    model: Names = None,
+    checkpoint: Names = None,
+    probe: Names = None,
     threshold: float = 0.3,
 ) -> Path:
     """Write one probe's `correlations.csv` and `summary.json` into the folder `out`, and return it.
@@ -68,7 +70,7 @@ def export_correlations(
         raise EigenhouseError(f"{folder} is a file. Give --out a folder.")
     if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
         raise EigenhouseError(f"--threshold is {threshold!r}. Give a number from 0 to 1.")
-    catalog = Catalog(Store(warehouse))
+    catalog = Catalog(readable(warehouse))
     with catalog.connection as connection:
         catalog.define(["top_correlations", "probes", "jobs"])
         catalog.warn()

@@ -1,5 +1,6 @@
 """`eigenhouse export duckdb`: one file that needs no Eigenhouse."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,41 +8,43 @@ import duckdb
 
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse.built_in import RESERVED, SCHEMA, column_meanings, home, public_names, qualified
-from eigenhouse.warehouse.catalog import Catalog
+from eigenhouse.warehouse.catalog import STORAGE_VERSION, Catalog
 from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
 from eigenhouse.warehouse.connection import comments, comments_on, view_meanings
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.exports.selection import select
+from eigenhouse.warehouse.exports.selection import chosen_names
 from eigenhouse.warehouse.files import replacing
 from eigenhouse.warehouse.metadata_views import METADATA_VIEWS, metadata_tables, metadata_view
 from eigenhouse.warehouse.names import quote_name, quote_text
+from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
+from eigenhouse.warehouse.selection import Names
 from eigenhouse.warehouse.store import Location, Store
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES
-
-# The oldest storage format whose DuckDB also reads the views' syntax.
-_STORAGE_VERSION = "v1.4.0"
 
 
 def export_duckdb(
     out: str | os.PathLike[str],
     *,
     warehouse: Location = None,
-    model: str | None = None,
-    checkpoint: str | None = None,
-    probe: str | None = None,
+    model: Names = None,
+    checkpoint: Names = None,
+    probe: Names = None,
 ) -> Path:
     """Write the tables, views, macros and comments as a DuckDB database, and return its path."""
     path = Path(out)
-    catalog = Catalog(Store(warehouse), verify=True)
+    store = Store(warehouse)
+    catalog = Catalog(store, verify=True)
     catalog.define(catalog.all_names())
     catalog.warn()
     with replacing(path) as temporary, catalog.connection as connection:
-        select(connection, "jobs", model=model, checkpoint=checkpoint, probe=probe)
+        chosen = chosen_names(connection, "jobs", model=model, checkpoint=checkpoint, probe=probe)
         try:
             connection.execute(
-                f"attach {quote_text(str(temporary))} as exported (storage_version '{_STORAGE_VERSION}')"
+                f"attach {quote_text(str(temporary))} as exported (storage_version '{STORAGE_VERSION}')"
             )
-            _copy(catalog, {"model": model, "checkpoint": checkpoint, "probe": probe})
+            _copy(catalog, chosen)
+            project = quote_text(json.dumps(vars(_project(store))))
+            connection.execute(f"create view internal.project as select {project} as settings")
             connection.execute("use memory; checkpoint exported; detach exported")
         except duckdb.Error as error:
             raise EigenhouseError(f"Cannot write {path}: {error}") from error
@@ -50,7 +53,14 @@ def export_duckdb(
     return path
 
 
-def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
+def _project(store: Store) -> ProjectSettings:
+    try:
+        return read_project_settings(store)
+    except EigenhouseError:
+        return ProjectSettings()  # the catalog has warned of it
+
+
+def _copy(catalog: Catalog, chosen: dict[str, list[str]]) -> None:
     connection = catalog.connection
     connection.execute(f"create schema exported.internal; create schema exported.{SCHEMA}")
     tables = [
@@ -60,9 +70,9 @@ def _copy(catalog: Catalog, chosen: dict[str, str | None]) -> None:
     for table in [*tables, *CATALOG_INPUTS]:
         # A row that names no probe, such as a spectrum, belongs to every probe's export.
         conditions = [
-            f"coalesce({quote_name(column)}::varchar = {quote_text(name)}, true)"
+            f"coalesce({quote_name(column)}::varchar in ({', '.join(map(quote_text, names))}), true)"
             for column in connection.sql(f"from {table}").columns
-            if (name := chosen.get(column)) is not None
+            if (names := chosen.get(column))
         ]
         connection.execute(
             f"create table exported.{table} as from {table} where {' and '.join(conditions) or 'true'}"

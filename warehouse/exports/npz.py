@@ -21,7 +21,9 @@ from eigenhouse.warehouse.exports.spectrum_arrays import array_keys, spectrum_ar
 from eigenhouse.warehouse.files import replacing, write_synced
 from eigenhouse.warehouse.names import quote_text
 from eigenhouse.warehouse.participation import participation_ratio
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.readable import readable
+from eigenhouse.warehouse.selection import Names
+from eigenhouse.warehouse.store import Location
 from eigenhouse.warehouse.tables.weights import MATRICES
 
 FOLDER = "effective_dimensionality"
@@ -41,8 +43,8 @@ def export_npz(
     out: str | os.PathLike[str],
     *,
     warehouse: Location = None,
-    model: str | None = None,
-    checkpoint: str | None = None,
+    model: Names = None,
+    checkpoint: Names = None,
 ) -> Path:
     """Write one model's spectra to `out/effective_dimensionality`, and return that folder.
 
@@ -50,7 +52,7 @@ def export_npz(
     the step if steps rise throughout training, and otherwise the position in training order.
     """
     folder = Path(out).expanduser() / FOLDER
-    catalog = Catalog(Store(warehouse))
+    catalog = Catalog(readable(warehouse))
     with catalog.connection as connection:
         catalog.define(["weight_spectra", "checkpoints"])
         catalog.warn()

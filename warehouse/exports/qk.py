@@ -8,7 +8,9 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.csv_files import write_csv
 from eigenhouse.warehouse.exports.selection import select
 from eigenhouse.warehouse.files import replacing
-from eigenhouse.warehouse.store import Location, Store
+from eigenhouse.warehouse.readable import readable
+from eigenhouse.warehouse.selection import Names
+from eigenhouse.warehouse.store import Location
 
 # `checkpoint` comes last, so that scripts which count columns still work.
 _COLUMNS = ("model", "layer", "head", "pc", "explained_variance", "r_q", "r_k", "checkpoint")
@@ -19,15 +21,15 @@ def export_qk(
     out: str | os.PathLike[str],
     *,
     warehouse: Location = None,
-    model: str | None = None,
-    checkpoint: str | None = None,
-    probe: str | None = None,
+    model: Names = None,
+    checkpoint: Names = None,
+    probe: Names = None,
 ) -> Path:
     """Write one probe's joint PCA to the CSV file `out`, in training order, and return its path."""
     path = Path(out).expanduser()
     if path.is_dir():
         raise EigenhouseError(f"{path} is a folder. Give --out a file, such as {path / 'qk.csv'}.")
-    catalog = Catalog(Store(warehouse))
+    catalog = Catalog(readable(warehouse))
     with catalog.connection as connection:
         catalog.define(["qk_pca", "checkpoints"])
         catalog.warn()

@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.names import quote_text
+from eigenhouse.warehouse.selection import Names, choose
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-def select(
-    connection: DuckDBPyConnection, table: str, *, single: Sequence[str] = (), **chosen: str | None
-) -> str:
-    """Return a SQL condition for the `chosen` names, checked in turn against the rows of `table`.
+def select(connection: DuckDBPyConnection, table: str, *, single: Sequence[str] = (), **given: Names) -> str:
+    """Return a SQL condition for the names that `chosen_names` finds."""
+    return _condition(chosen_names(connection, table, single=single, **given))
+
+
+def chosen_names(
+    connection: DuckDBPyConnection, table: str, *, single: Sequence[str] = (), **given: Names
+) -> dict[str, list[str]]:
+    """Return the names of each column that is narrowed, checked in turn against the rows of `table`.
 
     A column in `single` must come down to one value, because the format has no place for it.
     """
-    condition = "true"
-    for column, name in chosen.items():
-        rows = connection.sql(f"select distinct {column} from {table} where {condition}").fetchall()
-        stored = [row[0] for row in rows]
-        if not stored:
+    chosen: dict[str, list[str]] = {}
+    for column, patterns in given.items():
+        rows = connection.sql(f"select distinct {column} from {table} where {_condition(chosen)}").fetchall()
+        if not rows:
             raise EigenhouseError(f"There are no rows in {table} to export. Ingest something first.")
-        if name is not None and name not in stored:
+        stored = [name for (name,) in rows if name is not None]
+        if names := choose(patterns, stored, f"No {column} {{}} has rows in {table}."):
+            chosen[column] = names
+        if column in single and len(names or stored) > 1:
+            found = f"{len(names)} were chosen. Pass one" if names else f"{len(stored)} are stored. Pass"
             raise EigenhouseError(
-                f"No {column} {name!r} has rows in {table}. {suggest(name, filter(None, stored))}"
+                f"This format holds one {column}, and {found} --{column}. {suggest('', names or stored)}"
             )
-        if name is None and column in single and len(stored) > 1:
-            raise EigenhouseError(
-                f"This format holds one {column}, and {len(stored)} are stored. "
-                f"Pass --{column}. {suggest('', stored)}"
-            )
-        if name is not None:
-            condition += f" and {column} = {quote_text(name)}"
-    return condition
+    return chosen
+
+
+def _condition(chosen: Mapping[str, Sequence[str]]) -> str:
+    tests = (f"{column} in ({', '.join(map(quote_text, names))})" for column, names in chosen.items())
+    return " and ".join(tests) or "true"
