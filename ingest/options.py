@@ -36,10 +36,19 @@ class ProbeOptions(Settings):
         None
     )
     probe: Annotated[str | None, Field(description="Name of the probe. Default: as in pydoc-16x512.")] = None
+    repeated_tokens: Annotated[
+        bool, Field(description="Probe with random tokens, twice in each sequence, for induction.")
+    ] = False
+    skip_first: Annotated[
+        Index, Field(description="Leave this many first positions out of the PCA."), Use(metavar="N")
+    ] = 0
 
     def __post_init__(self) -> None:
-        if sum(given is not None for given in (self.text, self.dataset, self.token_ids)) > 1:
+        n_inputs = sum(given is not None for given in (self.text, self.dataset, self.token_ids))
+        if n_inputs > 1:
             raise EigenhouseError("A probe has one input. Give one of --text, --dataset and --token-ids.")
+        if n_inputs and self.repeated_tokens:
+            raise EigenhouseError("--repeated-tokens makes its own input. Leave out the other one.")
         if self.dataset is None and (self.dataset_config or self.dataset_split or self.dataset_column):
             raise EigenhouseError("A dataset's config, split or column was given alone. Add --dataset.")
 

@@ -49,7 +49,8 @@ class Subject:
         """The probe, tokenized and checked against the model's vocabulary and position table."""
         from eigenhouse.ingest.models.running.inputs import load_tokens
 
-        return load_tokens(self._fetch(weights=False, tokenizer=self.options.token_ids is None), self.options)
+        is_text = self.options.token_ids is None and not self.options.repeated_tokens
+        return load_tokens(self._fetch(weights=False, tokenizer=is_text), self.options)
 
     def check_memory(self) -> None:
         """Refuse a model that will not fit, from its config alone and so before its weights are fetched."""

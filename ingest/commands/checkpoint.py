@@ -52,7 +52,8 @@ def make_pass(source: Source, options: Options) -> Pass:
     on_probe = [analyzer for analyzer in chosen if analyzer.needs == "activations"]
     if source.runnable:
         return Pass(options, on_probe + on_weights, identify_probe(options) if on_probe else None)
-    given_probe = any((options.text, options.dataset, options.token_ids, options.probe, options.pre_rope))
+    inputs = (options.text, options.dataset, options.token_ids, options.repeated_tokens)
+    given_probe = any((*inputs, options.probe, options.pre_rope, options.skip_first))
     asked = any(given_probe or analyzer.name not in DEFAULT_ANALYZERS for analyzer in on_probe)
     if asked or not on_weights or options.random_init is not None:
         raise EigenhouseError(

@@ -17,6 +17,8 @@ _WEAK_R_Q = 0.05  # under this, the sign of r_q is too fickle to orient a compon
 # A spread of a few float32 roundings of the vectors' length is noise, which can still follow position.
 _INPUT_NOISE = (4 * float(np.finfo(np.float32).eps)) ** 2
 _SOLVER_NOISE = 1e-13  # of the total variance
+_POWER_STEPS = 16
+_SETTLED = 1e-9  # how far the last of those steps may still move a unit vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +36,20 @@ class HeadFit:
 
 
 @dataclass(frozen=True, eq=False)
-class JointFit:
-    """The PCA of queries pooled with their keys. Past the first two, the fields are columns of `qk_pca`."""
+class Replicates:
+    """The first joint component, fitted again without each group. All are (groups, ...)."""
 
+    sizes: Floats
+    explained_variance: Floats
+    r_q: Floats
+    r_k: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class JointFit:
+    """The PCA of queries pooled with their keys. Past the first three, the fields are columns of `qk_pca`."""
+
+    replicates: Replicates | None
     centre: Floats  # (..., d)
     axes: Floats  # (..., k, d)
     explained_variance: Floats  # (..., k), like those below
@@ -87,13 +100,75 @@ def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Float
     sign = np.where(leader < 0, -1.0, 1.0)
     axes, r_q, r_k = axes * sign[..., None], r_q * sign, r_k * sign
     r_q_se = r_k_se = np.full_like(r_q, np.nan)
+    replicates = None
     if len(queries.count) >= MIN_GROUPS:
         q_rest, k_rest = q.without(queries), k.without(keys)
-        moved, sizes = _aligned_axes(q_rest.merge(k_rest), axes), queries.count + keys.count
-        r_q_se = _where_enough(queries, standard_error(r_q, _correlation(q_rest, moved), sizes))
-        r_k_se = _where_enough(keys, standard_error(r_k, _correlation(k_rest, moved), sizes))
-    centre = pooled.mean[..., :-1]
-    return JointFit(centre, axes, ratio, r_q, r_k, r_q_se, r_k_se, eigengap, _separation(q, k, axes))
+        rest, sizes = q_rest.merge(k_rest), queries.count + keys.count
+        moved = _aligned_axes(rest, axes)
+        moved_q = _where_enough(queries, _correlation(q_rest, moved))
+        moved_k = _where_enough(keys, _correlation(k_rest, moved))
+        r_q_se, r_k_se = standard_error(r_q, moved_q, sizes), standard_error(r_k, moved_k, sizes)
+        share = _scatter_along(rest, moved[..., :1, :]) / _trace(rest)[..., None]
+        share = _where_enough(queries, _where_enough(keys, share))
+        replicates = Replicates(sizes, share[..., 0], moved_q[..., 0], moved_k[..., 0])
+    centre, separation = pooled.mean[..., :-1], _separation(q, k, axes)
+    return JointFit(replicates, centre, axes, ratio, r_q, r_k, r_q_se, r_k_se, eigengap, separation)
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def refit_first(q: Moments, k: Moments, fit: JointFit) -> tuple[Floats, Floats]:
+    """Return `r_q` and `r_k` on the first component of moments that are near `fit`'s, with its sign."""
+    pooled, reference = q.merge(k), fit.axes[..., :1, :]
+    # A component that stands out is found in a few products, at a tenth of the cost of solving for all.
+    axis = before = np.broadcast_to(reference, (*pooled.count.shape, 1, pooled.width))
+    for _ in range(_POWER_STEPS):
+        before, axis = axis, axis @ pooled.scatter[..., :-1, :-1]
+        axis /= np.linalg.norm(axis, axis=-1, keepdims=True)
+    slow = np.linalg.norm(axis - before, axis=(-2, -1)) > _SETTLED
+    axis[slow] = _aligned_axes(pooled[slow], np.broadcast_to(reference, axis.shape)[slow])
+    return _correlation(q, axis)[..., 0], _correlation(k, axis)[..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """What lies behind the first joint component. The fields are columns of `qk_geometry`, each (...)."""
+
+    gap_alignment: Floats
+    gap_share: Floats
+    centred_explained_variance: Floats
+    centred_r_q: Floats
+    centred_r_k: Floats
+    drift_r_q: Floats
+    drift_r_k: Floats
+    bias_strength: Floats
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def fit_geometry(queries: Moments, keys: Moments, fit: JointFit) -> Geometry:
+    """Set the gap between the mean query and the mean key apart from what varies within each."""
+    q, k = queries.total(), keys.total()
+    pooled, gap = q.merge(k), (q.mean - k.mean)[..., :-1]
+    between = q.count * k.count / pooled.count * (gap**2).sum(axis=-1)
+    floor, total = _noise_floor(pooled), _trace(pooled)
+    cosine = np.abs((fit.axes[..., 0, :] * gap).sum(axis=-1)) / np.linalg.norm(gap, axis=-1)
+    # Moving the keys onto the queries' mean is the same as centring each on its own.
+    centred = fit_joint(q[None], Moments(k.count, q.mean, k.scatter)[None], 1)
+    drift = sum(side.scatter[..., -1:, :-1] / side.count[..., None, None] for side in (q, k))
+    drift = drift / np.linalg.norm(drift, axis=-1, keepdims=True)
+    drift_r_q, drift_r_k = _correlation(q, drift)[..., 0], _correlation(k, drift)[..., 0]
+    slope = (drift[..., 0, :] * k.scatter[..., -1, :-1]).sum(axis=-1) / _position_scatter(k)
+    bias = (drift[..., 0, :] * q.mean[..., :-1]).sum(axis=-1) * slope
+    centred_axis = centred.axes[..., :1, :]
+    return Geometry(
+        gap_alignment=np.where(between > floor, np.minimum(cosine, 1), np.nan),
+        gap_share=np.where(total > floor, between / total, np.nan),
+        centred_explained_variance=centred.explained_variance[..., 0],
+        centred_r_q=centred.r_q[..., 0],
+        centred_r_k=_correlation(k, centred_axis)[..., 0],
+        drift_r_q=drift_r_q,
+        drift_r_k=drift_r_k,
+        bias_strength=np.where(np.isnan(drift_r_q) & np.isnan(drift_r_k), np.nan, bias),
+    )
 
 
 def _eigen(moments: Moments) -> tuple[Floats, Floats]:

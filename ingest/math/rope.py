@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenhouse.ingest.math.moments import Moments, outer
+from eigenhouse.ingest.math.moments import Floats, Moments, outer
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,26 @@ def rotate_moments(vectors: Moments, table: Moments, pairing: Pairing) -> Moment
     source, column, sign = sources.ravel(), columns.ravel(), signs.ravel()
 
     x_mean = vectors.mean[..., source]
-    x_cov = vectors.scatter[..., source[:, None], source] / vectors.count[..., None, None]
     w_mean = sign * table.mean[column] + unrotated
     w_cov = np.outer(sign, sign) * table.scatter[np.ix_(column, column)] / table.count
     w_position = sign * table.scatter[column, -1] / table.count
-    products = x_cov * (w_cov + np.outer(w_mean, w_mean)) + outer(x_mean, x_mean) * w_cov
+    w_square, halves = w_cov + np.outer(w_mean, w_mean), (slice(0, d), slice(d, None))
 
-    batch = vectors.count.shape
-    mean, cov = np.empty((*batch, d + 1)), np.empty((*batch, d + 1, d + 1))
+    def products(left: int, right: int) -> Floats:
+        rows, cols = halves[left], halves[right]
+        terms = outer(x_mean[..., rows] * vectors.count[..., None], x_mean[..., cols])
+        terms *= w_cov[rows, cols]
+        scatter = vectors.scatter[..., sources[left], :] if left else vectors.scatter[..., :-1, :]
+        terms += (scatter.take(sources[right], axis=-1) if right else scatter[..., :-1]) * w_square[
+            rows, cols
+        ]
+        return terms
+
+    batch, count, mixed = vectors.count.shape, vectors.count[..., None], products(0, 1)
+    mean, scatter = np.empty((*batch, d + 1)), np.empty((*batch, d + 1, d + 1))
     mean[..., :-1], mean[..., -1] = (x_mean * w_mean).reshape(*batch, 2, d).sum(axis=-2), table.mean[-1]
-    cov[..., :-1, :-1] = products.reshape(*batch, 2, d, 2, d).sum(axis=(-4, -2))
-    cov[..., :-1, -1] = cov[..., -1, :-1] = (x_mean * w_position).reshape(*batch, 2, d).sum(axis=-2)
-    cov[..., -1, -1] = table.scatter[-1, -1] / table.count
-    return Moments(vectors.count, mean, cov * vectors.count[..., None, None])
+    scatter[..., :-1, :-1] = products(0, 0) + products(1, 1) + mixed + mixed.swapaxes(-1, -2)
+    with_position = count * (x_mean * w_position).reshape(*batch, 2, d).sum(axis=-2)
+    scatter[..., :-1, -1] = scatter[..., -1, :-1] = with_position
+    scatter[..., -1, -1] = vectors.count * table.scatter[-1, -1] / table.count
+    return Moments(vectors.count, mean, scatter)

@@ -56,6 +56,8 @@ def locate_probe(options: ProbeOptions) -> ProbeInput:
     elif options.dataset is not None:
         content = commit = _hub_commit(options.dataset)
         stem, source = options.dataset.rpartition("/")[2], options.dataset
+    elif options.repeated_tokens:
+        stem, source, content = "repeated", "repeated random tokens", "repeated"
     else:
         stem, source, content = "pydoc", "pydoc_data.topics", fingerprint(default_text())
     if path is not None and options.token_ids is not None:
@@ -69,10 +71,11 @@ def locate_probe(options: ProbeOptions) -> ProbeInput:
             "Lower --sequences or --context."
         )
     parts = (options.dataset_config, options.dataset_split, options.dataset_column)
+    skipped = [f"skip{options.skip_first}"] if options.skip_first else []
     identity = ProbeIdentity(
-        "-".join([stem, *filter(None, parts), f"{sequences}x{context}"]),
+        "-".join([stem, *filter(None, parts), f"{sequences}x{context}", *skipped]),
         source,
-        fingerprint(content, options.dataset is not None, parts, sequences, context),
+        fingerprint(content, options.dataset is not None, parts, sequences, context, *skipped),
     )
     return ProbeInput(identity, sequences, context, path, commit)
 

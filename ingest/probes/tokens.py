@@ -36,6 +36,7 @@ class Tokens:
     identity: ProbeIdentity  # of the input as it was read
     facts: ProbeFacts
     findings: tuple[Finding, ...]
+    skip_first: int = 0  # positions that are run, but left out of the PCA
 
 
 def tokenize(tokenizer: Any, probe: ProbeInput, options: ProbeOptions) -> tuple[Ids, list[Finding]]:

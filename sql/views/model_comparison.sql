@@ -9,6 +9,8 @@
 --   share_position_dominated: Share of heads whose queries and keys both have `abs(r)` over 0.7.
 --   mean_normalized_participation_ratio: Mean participation ratio as a share of the matrix's smaller side.
 --   probe_key: `probe`, or an empty text where that is NULL, to join on.
+--   mean_r_q_se, mean_r_k_se, mean_explained_variance_se: Jackknife standard error of that mean over
+--     sequences. NULL under 4 sequences, or if a head has no replicates.
 create view model_comparison as
 with measured as (
     select
@@ -30,11 +32,19 @@ first_components as (
         avg(explained_variance) as mean_explained_variance,
         avg(r_q) as mean_r_q,
         avg(r_k) as mean_r_k,
-        avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated
+        avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated,
+        count(r_q) as n_r_q,
+        count(r_k) as n_r_k,
+        count(explained_variance) as n_variances
     from qk_pca
     inner join measured using (model, checkpoint, probe)
     where pc = 0
     group by all
+),
+
+replicates as (
+    select * from internal.mean_replicates
+    semi join measured using (model, checkpoint, probe)
 ),
 
 spectra as (
@@ -71,10 +81,15 @@ select
     mean_r_k,
     share_position_dominated,
     mean_normalized_participation_ratio,
-    coalesce(probe, '') as probe_key
+    coalesce(probe, '') as probe_key,
+    internal.error_of_mean(mean_r_q, n_r_q, r_q_replicates, sizes) as mean_r_q_se,
+    internal.error_of_mean(mean_r_k, n_r_k, r_k_replicates, sizes) as mean_r_k_se,
+    internal.error_of_mean(mean_explained_variance, n_variances, variance_replicates, sizes)
+        as mean_explained_variance_se
 from measured
 inner join checkpoints using (model, checkpoint)
 left join probes using (model, checkpoint, probe)
 left join first_components using (model, probe)
+left join replicates using (model, checkpoint, probe)
 left join spectra using (model, checkpoint)
 order by model, probe;

@@ -23,7 +23,9 @@ select
     r_q_se,
     r_k_se,
     eigengap,
-    uses_rope
+    uses_rope,
+    excess_r_q_se,
+    excess_r_k_se
 from qk_pca as measured
 inner join probes using (model, checkpoint, probe)
 inner join qk_rope_only as control using (model, checkpoint, probe, context_length, layer, head, pc)

@@ -24,6 +24,8 @@ with findings as (
     select * from internal.uncertain_heads
     union all by name
     select * from internal.unjoined_tables
+    union all by name
+    select * from internal.gap_components
 )
 
 select

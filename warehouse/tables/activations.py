@@ -85,6 +85,52 @@ QK_ROPE_ONLY = Table(
         _QUERY_HEAD,
         _PC,
         *_JOINT_FIT,
+        *(
+            Column(
+                f"excess_{r}_se",
+                "double",
+                f"Paired jackknife error of the measured `{r}` less the control's. Only PC0 has one, at the "
+                "probe's own length.",
+            )
+            for r in ("r_q", "r_k")
+        ),
+    ),
+)
+
+QK_GEOMETRY = Table(
+    "qk_geometry",
+    "What lies behind each head's first joint component, and its jackknife replicates.",
+    (*_PROBED_KEY, "layer", "head"),
+    (
+        *_PROBED,
+        _LAYER,
+        _QUERY_HEAD,
+        Column("gap_alignment", "double", "`abs(cos)` between PC0 and the mean query less the mean key."),
+        Column("gap_share", "double", "Share of the pooled variance that lies between the two means."),
+        Column(
+            "centred_explained_variance",
+            "double",
+            "PC0's share of the variance when queries and keys are each centred on their own mean first.",
+        ),
+        Column("centred_r_q", "double", "`r_q` on that centred component, signed as in `qk_pca`."),
+        Column("centred_r_k", "double", "`r_k` on that centred component."),
+        Column("drift_r_q", "double", "Pearson's r between position and the queries on the drift axis."),
+        Column("drift_r_k", "double", "Pearson's r between position and the keys on the drift axis."),
+        Column(
+            "bias_strength",
+            "double",
+            "The mean query on the drift axis, times the keys' slope on it. Positive favours later keys.",
+        ),
+        Column("pc0_axis", "float[]", "PC0 as a unit vector, signed as in `qk_pca`."),
+        *(
+            Column(
+                f"{name}_replicates",
+                "double[]",
+                f"PC0's `{name}` without each group of sequences in turn; NULL under 4 sequences.",
+            )
+            for name in ("r_q", "r_k", "explained_variance")
+        ),
+        Column("group_sizes", "bigint[]", "Number of queries and keys in each of those groups."),
     ),
 )
 
@@ -103,4 +149,4 @@ QK_PROJECTIONS = Table(
     ),
 )
 
-ACTIVATION_TABLES = (HEAD_PCA, QK_PCA, HEAD_POSITION, QK_ROPE_ONLY, QK_PROJECTIONS)
+ACTIVATION_TABLES = (HEAD_PCA, QK_PCA, HEAD_POSITION, QK_ROPE_ONLY, QK_PROJECTIONS, QK_GEOMETRY)

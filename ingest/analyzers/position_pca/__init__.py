@@ -73,7 +73,7 @@ class PositionPCA(Analyzer):
             return 0
         width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // n_heads
         n_layers = len(options.layers) if options.layers else config.num_hidden_layers
-        n_sets = MAX_GROUPS + (MAX_GROUPS if options.pre_rope else 1)
+        n_sets = MAX_GROUPS * (2 if options.pre_rope or options.rope_control else 1)
         n_keys = getattr(config, "num_key_value_heads", None) or n_heads
         return int(8 * n_sets * n_layers * (n_heads + n_keys) * (width + 2) ** 2)
 

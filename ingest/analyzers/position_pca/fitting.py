@@ -14,13 +14,17 @@ from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.position_pca import PcaSettings
 from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Recording, Stage
 from eigenhouse.ingest.analyzers.position_pca.rows import QKRows, positional_strength
-from eigenhouse.ingest.math.moments import Moments, MomentStream
+from eigenhouse.ingest.math.jackknife import standard_error
+from eigenhouse.ingest.math.moments import Floats, Moments, MomentStream
 from eigenhouse.ingest.math.pca import (
     DEFAULT_COMPONENTS,
+    Geometry,
     HeadFit,
     JointFit,
+    fit_geometry,
     fit_head,
     fit_joint,
+    refit_first,
     supported_components,
 )
 from eigenhouse.ingest.math.rope import Pairing, rotate_moments
@@ -39,6 +43,8 @@ class _LayerFit:
     joint: JointFit
     kv_heads: np.ndarray[tuple[int, ...], np.dtype[np.intp]]  # of each query head
     controls: dict[int, JointFit]  # by context length
+    excess_errors: dict[int, Floats]  # for the probe's own length
+    geometry: Geometry
 
 
 def make_results(recording: Recording, tokens: Tokens, options: PcaSettings) -> list[Result]:
@@ -99,19 +105,33 @@ def _fit_layer(
     q, k = stage.q.moments(), stage.k.moments()
     n_heads, n_kv_heads = q.count.shape[1], k.count.shape[1]
     kv_heads = np.arange(n_heads) // (n_heads // n_kv_heads)
-    count = min(
-        options.components or DEFAULT_COMPONENTS, supported_components(int(tokens.lengths.sum()), q.width)
-    )
-    controls = {}
+    n_vectors = int(q.count[:, 0].sum())
+    count = min(options.components or DEFAULT_COMPONENTS, supported_components(n_vectors, q.width))
+    joint, controls, errors = fit_joint(q, k[:, kv_heads], count), {}, {}
     if before is not None:
-        plain_q, plain_k = before.q.moments().total(), before.k.moments().total()
+        grouped = (q, k) if before is stage else (before.q.moments(), before.k.moments())
+        plain = [side.total() for side in grouped]
         pairing = Pairing.half(0) if record.rotation is None else record.rotation.pairing
         for length, table in _tables(record, tokens, options).items():
-            turned_q, turned_k = (rotate_moments(side, table, pairing)[None] for side in (plain_q, plain_k))
+            turned_q, turned_k = (rotate_moments(side, table, pairing)[None] for side in plain)
             controls[length] = fit_joint(turned_q, turned_k[:, kv_heads], count)
-    return _LayerFit(
-        fit_head(q, count), fit_head(k, count), fit_joint(q, k[:, kv_heads], count), kv_heads, controls
-    )
+            if length == tokens.ids.shape[1] and joint.replicates is not None:
+                rest_q, rest_k = (
+                    rotate_moments(whole.without(groups), table, pairing)
+                    for whole, groups in zip(plain, grouped, strict=True)
+                )
+                errors[length] = _excess_errors(joint, controls[length], rest_q, rest_k[:, kv_heads])
+    geometry = fit_geometry(q.total()[None], k.total()[kv_heads][None], joint)
+    return _LayerFit(fit_head(q, count), fit_head(k, count), joint, kv_heads, controls, errors, geometry)
+
+
+def _excess_errors(joint: JointFit, control: JointFit, rest_q: Moments, rest_k: Moments) -> Floats:
+    """A group leaves the fit and its control at once, so what they have in common cancels."""
+    assert joint.replicates is not None
+    excess = np.stack([joint.r_q - control.r_q, joint.r_k - control.r_k], axis=-1)[:, 0]
+    moved = np.stack([joint.replicates.r_q, joint.replicates.r_k], axis=-1)
+    moved -= np.stack(refit_first(rest_q, rest_k, control), axis=-1)
+    return standard_error(excess, moved, joint.replicates.sizes).T
 
 
 def _tables(record: LayerRecord, tokens: Tokens, options: PcaSettings) -> dict[int, Moments]:
@@ -132,8 +152,9 @@ def _rows(fits: dict[int, _LayerFit], records: dict[int, LayerRecord]) -> QKRows
         rows.add_head(layer, heads, "q", fit.q, uses_rope)
         rows.add_head(layer, np.unique(fit.kv_heads), "k", fit.k, uses_rope)
         rows.add_joint(layer, heads, fit.kv_heads, fit.joint, uses_rope)
+        rows.add_geometry(layer, heads, fit.joint, fit.geometry)
         for length, control in fit.controls.items():
-            rows.add_control(layer, heads, fit.kv_heads, control, length)
+            rows.add_control(layer, heads, fit.kv_heads, control, length, fit.excess_errors.get(length))
     return rows
 
 

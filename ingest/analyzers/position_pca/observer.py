@@ -13,7 +13,6 @@ from eigenhouse.ingest.analyzers.position_pca.fitting import make_results
 from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Recording, Sample
 from eigenhouse.ingest.analyzers.position_pca.rotary import TableMaker, watching_rotary_modules
 from eigenhouse.ingest.analyzers.position_pca.rows import POINTS_PER_KIND
-from eigenhouse.ingest.math.jackknife import MAX_GROUPS
 from eigenhouse.ingest.math.moments import Moments
 from eigenhouse.ingest.models.architectures.running import declares_rotation, position_table_length
 from eigenhouse.ingest.models.running.batches import Batch
@@ -31,7 +30,7 @@ class PcaObserver(Observer):
     def __init__(self, model: Any, tokens: Tokens, options: PcaSettings) -> None:
         self._model, self._tokens, self._options = model, tokens, options
         config = model.config.get_text_config()
-        _check_forecasts(config, options)
+        _check_forecasts(config, tokens, options)
         self._rotary = declares_rotation(config)
         sample = Sample.of(tokens, POINTS_PER_KIND if options.projections else 0)
         self._recording = Recording({}, sample, config.num_hidden_layers, str(device_of(model)))
@@ -53,20 +52,25 @@ class PcaObserver(Observer):
         return make_results(self._recording, self._tokens, self._options)
 
     def _start_layer(self, seen: Attention) -> LayerRecord:
-        n_groups = min(len(self._tokens.ids), MAX_GROUPS)
-        record = LayerRecord(seen, n_groups, self._recording.sample, self._options, rotary=self._rotary)
+        record = LayerRecord(seen, self._tokens, self._recording.sample, self._options, rotary=self._rotary)
         for index, maker in enumerate(self._makers):
             if record.rotation is not None and torch.equal(maker.tables[0].cpu(), seen.tables[0].cpu()):
                 key = index, repr(record.rotation)
                 if key not in self._forecasts:
                     self._forecasts[key] = {
-                        n: maker.forecast(record.rotation, n) for n in self._options.forecast
+                        n: maker.forecast(record.rotation, self._tokens.skip_first, n)
+                        for n in self._options.forecast
                     }
                 record.forecasts = self._forecasts[key]
         return record
 
 
-def _check_forecasts(config: Any, options: PcaSettings) -> None:
+def _check_forecasts(config: Any, tokens: Tokens, options: PcaSettings) -> None:
+    if options.forecast and min(options.forecast) < tokens.skip_first + 2:
+        raise EigenhouseError(
+            f"--skip-first {tokens.skip_first} leaves too little of a forecast of {min(options.forecast)} "
+            f"tokens. Pass --forecast {tokens.skip_first + 2} or more."
+        )
     limit = (declares_rotation(config) and position_table_length(config)) or MAX_FORECAST
     if max(options.forecast, default=0) > limit:
         raise EigenhouseError(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eigenhouse.ingest.analyzers.position_pca import PcaSettings
 from eigenhouse.ingest.analyzers.position_pca.rotary import Rotation, find_rotation, unrotated
+from eigenhouse.ingest.math.jackknife import MAX_GROUPS
 from eigenhouse.ingest.math.moments import Moments
 from eigenhouse.ingest.models.running.batches import Batch
 from eigenhouse.ingest.models.running.tap import Attention
@@ -31,7 +32,7 @@ class Sample:
     @classmethod
     def of(cls, tokens: Tokens, n_points: int) -> Sample:
         """Choose up to `n_points` tokens, each as likely as any other, and the same ones every time."""
-        ends = np.cumsum(tokens.lengths)
+        ends = np.cumsum(np.maximum(tokens.lengths - tokens.skip_first, 0))
         chosen = np.sort(np.random.default_rng(0).choice(ends[-1], min(n_points, ends[-1]), replace=False))
         sequences = np.searchsorted(ends, chosen, side="right")
         return cls(sequences, chosen - (ends - tokens.lengths)[sequences])
@@ -50,11 +51,11 @@ class Recording:
 class Vectors:
     """The queries, or the keys, of every head of a layer. Moments stay on the vectors' own device."""
 
-    def __init__(self, first: Tensor, n_groups: int = 1, sample: Sample | None = None) -> None:
+    def __init__(self, first: Tensor, skip: int, n_groups: int = 1, sample: Sample | None = None) -> None:
         _, n_heads, _, width = first.shape
         device = torch.device("cpu") if first.device.type == "mps" else first.device  # MPS has no float64
         padded = -(-(width + 2) // _TILE) * _TILE
-        self._width, self._sample = width, sample
+        self._width, self._skip, self._sample = width, skip, sample
         n_points = 0 if sample is None else len(sample.positions)
         self._gram = torch.zeros(n_groups, n_heads, padded, padded, dtype=torch.float64, device=device)
         self._origin = first[0, :, -1].to(device).double()
@@ -68,7 +69,7 @@ class Vectors:
             chosen = vectors[rows_of, :, self._sample.positions[here]]
             self.points[:, here] = chosen.transpose(0, 1).float().cpu().numpy()
         gram, width = self._gram[batch.group % len(self._gram)], self._width
-        for start in range(0, vectors.shape[2], _CHUNK_TOKENS):
+        for start in range(self._skip, vectors.shape[2], _CHUNK_TOKENS):
             part = vectors[:, :, start : start + _CHUNK_TOKENS].to(gram.device).transpose(0, 1)
             rows = gram.new_empty(*part.shape[:-1], gram.shape[-1])
             rows[..., :width].copy_(part).sub_(self._origin[:, None, None])
@@ -101,20 +102,21 @@ class LayerRecord:
     """One layer, from its first attention call on. That call shows whether and how the layer rotates."""
 
     def __init__(
-        self, first: Attention, n_groups: int, sample: Sample, options: PcaSettings, *, rotary: bool
+        self, first: Attention, tokens: Tokens, sample: Sample, options: PcaSettings, *, rotary: bool
     ) -> None:
         self.uses_rope, self.rotation = _examine(first, rotary)
-        self.after = Stage(Vectors(first.q, n_groups, sample), Vectors(first.k, n_groups, sample))
+        sizes = tokens.skip_first, min(len(tokens.ids), MAX_GROUPS)
+        self.after = Stage(Vectors(first.q, *sizes, sample), Vectors(first.k, *sizes, sample))
         self.before: Stage | None = None
         # Summed by torch too: after each call NumPy's BLAS threads spin, which halves the model's speed.
         self.tables: Vectors | None = None
         self.forecasts: dict[int, Moments] = {}
         self._exact = options.pre_rope
         if self.rotation is not None and (options.pre_rope or options.rope_control):
-            sizes = (n_groups, sample) if options.pre_rope else (1, None)
+            points = sample if options.pre_rope else None
             q, k = self._unrotate(first, self.rotation)
-            self.before = Stage(Vectors(q, *sizes), Vectors(k, *sizes))
-            self.tables = Vectors(_as_one_head(first, self.rotation))
+            self.before = Stage(Vectors(q, *sizes, points), Vectors(k, *sizes, points))
+            self.tables = Vectors(_as_one_head(first, self.rotation), tokens.skip_first)
 
     def add(self, seen: Attention, batch: Batch) -> None:
         """Add one batch."""

@@ -120,11 +120,11 @@ class TableMaker:
     call: inspect.BoundArguments
     tables: tuple[Tensor, Tensor]
 
-    def forecast(self, rotation: Rotation, length: int) -> Moments:
-        """Return the moments of the tables that a context of `length` tokens would get."""
+    def forecast(self, rotation: Rotation, first: int, length: int) -> Moments:
+        """Return the moments of the tables that a context of `length` tokens gets, from `first` on."""
         like = self.call.arguments["position_ids"]
         module, stream = copy.deepcopy(self.module), None
-        for start in range(0, length, _FORECAST_CHUNK):
+        for start in range(first, length, _FORECAST_CHUNK):
             positions = np.arange(start, min(start + _FORECAST_CHUNK, length))
             # Dynamic and long scaling choose their frequencies by the last position.
             ids = torch.from_numpy(np.append(positions, length - 1)).to(like.device)

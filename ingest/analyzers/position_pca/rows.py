@@ -1,6 +1,7 @@
 """From fitted heads to rows of the activation tables, and to warnings about what is undefined."""
 
 from collections import defaultdict
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from eigenhouse.ingest.math.moments import Floats
-from eigenhouse.ingest.math.pca import HeadFit, JointFit
+from eigenhouse.ingest.math.pca import Geometry, HeadFit, JointFit
 from eigenhouse.warehouse.jobs import Finding
 
 POINTS_PER_KIND = 256
@@ -28,6 +29,7 @@ class QKRows:
 
     def __init__(self) -> None:
         self._parts: dict[str, list[dict[str, NDArray[Any]]]] = defaultdict(list)
+        self._geometry: list[pa.Table] = []
         self._gaps: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
 
     def add_head(
@@ -61,14 +63,42 @@ class QKRows:
         """Add rows to `qk_pca`."""
         self._add("qk_pca", **_joint_columns(layer, head, kv_head, fit, _JOINT_COLUMNS), uses_rope=uses_rope)
 
+    def add_geometry(self, layer: int, head: ArrayLike, fit: JointFit, geometry: Geometry) -> None:
+        """Add rows to `qk_geometry`."""
+        heads = np.ravel(head)
+        columns = {"layer": pa.array(np.full(len(heads), layer)), "head": pa.array(heads)}
+        columns |= {f.name: _column([np.ravel(getattr(geometry, f.name))]) for f in fields(geometry)}
+        columns["pc0_axis"] = _lists(fit.axes[..., 0, :].reshape(len(heads), -1))
+        usable = np.zeros(len(heads), bool)
+        if fit.replicates is not None:
+            for name in _CONTROL_COLUMNS:
+                values = getattr(fit.replicates, name).reshape(-1, len(heads)).T.copy()
+                values[np.isnan(getattr(fit, name)[..., 0]).ravel()] = np.nan
+                columns[f"{name}_replicates"] = _lists(values)
+                usable |= ~np.isnan(values).any(axis=1)
+            sizes = np.where(usable[:, None], fit.replicates.sizes.reshape(-1, len(heads)).T, np.nan)
+            columns["group_sizes"] = _lists(sizes).cast(pa.list_(pa.int64()))
+        self._geometry.append(pa.table(columns))
+
     def add_control(
-        self, layer: int, head: ArrayLike, kv_head: ArrayLike, fit: JointFit, length: int
+        self,
+        layer: int,
+        head: ArrayLike,
+        kv_head: ArrayLike,
+        fit: JointFit,
+        length: int,
+        errors: Floats | None,
     ) -> None:
-        """Add rows to `qk_rope_only`."""
+        """Add rows to `qk_rope_only`. `errors` (2, ...) are those of PC0's excess in `r_q` and `r_k`."""
+        by_component = np.full((2, *fit.r_q.shape), np.nan)
+        if errors is not None:
+            by_component[..., 0] = errors
         self._add(
             "qk_rope_only",
             **_joint_columns(layer, head, kv_head, fit, _CONTROL_COLUMNS),
             context_length=length,
+            excess_r_q_se=by_component[0],
+            excess_r_k_se=by_component[1],
         )
 
     def add_points(
@@ -84,10 +114,13 @@ class QKRows:
 
     def tables(self) -> dict[str, pa.Table]:
         """Return the tables that have rows, with NULL for NaN."""
-        return {
+        tables = {
             table: pa.table({name: _column([part[name] for part in parts]) for name in parts[0]})
             for table, parts in self._parts.items()
         }
+        if self._geometry:
+            tables["qk_geometry"] = pa.concat_tables(self._geometry, promote_options="default")
+        return tables
 
     def findings(self) -> list[Finding]:
         """Return one finding for each reason that some heads have NULLs."""
@@ -121,6 +154,13 @@ def _joint_columns(
 def _column(parts: list[NDArray[Any]]) -> pa.Array:
     values = np.concatenate(parts)
     return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else None)
+
+
+def _lists(rows: Floats) -> pa.Array:
+    """Return each row as a list, or as NULL if any of it is NaN."""
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+    undefined = pa.array(np.isnan(rows).any(axis=1))
+    return pa.ListArray.from_arrays(offsets, np.nan_to_num(rows).ravel(), mask=undefined)
 
 
 def _gaps_of(fit: HeadFit, index: tuple[int, ...]) -> list[str]:

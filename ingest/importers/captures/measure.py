@@ -17,7 +17,7 @@ from eigenhouse.ingest.importers.captures.selection import key_of
 from eigenhouse.ingest.importers.captures.sources import Source
 from eigenhouse.ingest.importers.captures.summary import Rows, Summary, summarise
 from eigenhouse.ingest.importers.captures.vectors import HeadFiles
-from eigenhouse.ingest.math.pca import HeadFit, JointFit, supported_components
+from eigenhouse.ingest.math.pca import Geometry, HeadFit, JointFit, fit_geometry, supported_components
 from eigenhouse.ingest.sources.hub_access import HubRefusal
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import CheckpointFacts
@@ -31,6 +31,7 @@ class Pair(NamedTuple):
     kv_head: int
     fit: JointFit
     points: dict[str, Rows]
+    geometry: Geometry
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,4 +135,4 @@ class Measurer:
             )
             for kind, side in (("q", queries), ("k", keys))
         }
-        return Pair(key.head, fit, points)
+        return Pair(key.head, fit, points, fit_geometry(queries.moments, keys.moments, fit))

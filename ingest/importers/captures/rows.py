@@ -23,6 +23,7 @@ def collect(measured: list[Measured], components: int | None) -> Result:
         rows.add_head(*one.head, fit)
     for head, pair in pairs:
         rows.add_joint(head.layer, head.head, pair.kv_head, pair.fit)
+        rows.add_geometry(head.layer, head.head, pair.fit, pair.geometry)
     ranked = [(head, pair) for head, pair in pairs if not np.isnan(positional_strength(pair.fit))]
     ranked.sort(key=lambda entry: -float(positional_strength(entry[1].fit)))
     for head, pair in ranked[: PcaSettings.projections]:

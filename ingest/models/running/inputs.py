@@ -18,6 +18,7 @@ from eigenhouse.ingest.probes.identity import (
     identify_probe,
     locate_probe,
 )
+from eigenhouse.ingest.probes.repeated import repeated_ids
 from eigenhouse.ingest.probes.token_ids import Ids, open_ids, unpad
 from eigenhouse.ingest.probes.tokens import WITHOUT_TOKENIZER, Tokens, tokenize
 from eigenhouse.warehouse.errors import EigenhouseError
@@ -32,11 +33,20 @@ def load_tokens(source: Path | LiveModel, options: ModelOptions) -> Tokens:
         _check_length(int(lengths.max()), config)
     else:
         _check_length(probe.context, config)
-        ids, findings = tokenize(_load_tokenizer(source), probe, options)
+        ids, findings = (
+            (repeated_ids(probe, config), [])
+            if options.repeated_tokens
+            else tokenize(_load_tokenizer(source), probe, options)
+        )
         lengths = np.full(len(ids), probe.context)
     if probe.path is not None and identify_probe(options) != probe.identity:
         raise EigenhouseError(f"{probe.path} changed while it was being read. Ingest once it is written.")
     context = int(lengths.max())
+    if context - options.skip_first < 2:
+        raise EigenhouseError(
+            f"--skip-first {options.skip_first} leaves fewer than two of the probe's {context} positions. "
+            f"Give {context - 2} or less."
+        )
     ids, lengths = ids[lengths > 0, :context], lengths[lengths > 0]
     tokens = ids[np.arange(context) < lengths[:, None]]
     _check_vocabulary(tokens, config, probe)
@@ -44,14 +54,16 @@ def load_tokens(source: Path | LiveModel, options: ModelOptions) -> Tokens:
     if context > (trained := trained_length(config) or context):
         message = f"The probe's {context:,} tokens are more than the {trained:,} that the model was made for."
         findings.append(Finding("long_context", message))
+    # Results from other positions do not compare, so they count as of another input.
+    hashed = np.concatenate([lengths, tokens, [-options.skip_first] * bool(options.skip_first)])
     facts = ProbeFacts(
         context_length=context,
         n_sequences=len(ids),
         n_tokens=len(tokens),
-        input_hash=hashlib.sha256(np.concatenate([lengths, tokens]).astype("<i8").data).hexdigest()[:32],
+        input_hash=hashlib.sha256(hashed.astype("<i8").data).hexdigest()[:32],
         source=probe.identity.source,
     )
-    return Tokens(ids, lengths, probe.identity, facts, tuple(findings))
+    return Tokens(ids, lengths, probe.identity, facts, tuple(findings), options.skip_first)
 
 
 def _read_ids(path: Path, probe: ProbeInput) -> Ids:

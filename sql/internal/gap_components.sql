@@ -1,0 +1,15 @@
+-- A warning where the first joint component mostly tells queries from keys.
+create view internal.gap_components as
+select
+    model,
+    checkpoint,
+    probe,
+    'pc0_is_gap' as kind,
+    format(
+        'PC0 is mostly the gap between the mean query and the mean key in {} of {} heads, and attention '
+        || 'ignores that gap. `head_geometry` has the measures without it.',
+        count_if(gap_alignment > 0.9), count(gap_share)
+    ) as message
+from qk_geometry
+group by model, checkpoint, probe
+having 2 * count_if(gap_alignment > 0.9) > count(gap_share);
