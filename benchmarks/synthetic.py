@@ -133,7 +133,22 @@ def _activations(
         "qk_rope_only": pa.concat_tables(map(pa.table, controls)),
         "head_position": pa.table(by_kind | {"position_variance": noise.beta(1, 9, len(by_kind["kind"]))}),
         "qk_projections": pa.table(points),
+        "qk_geometry": _geometry(shape, {"r_q": r_q, "r_k": r_k, "explained_variance": variance}),
     }
+
+
+def _geometry(shape: Shape, fit: dict[str, np.ndarray]) -> pa.Table:
+    columns = _grid(layer=range(shape.n_layers), head=range(shape.n_heads))
+    size, noise = len(columns["head"]), np.random.default_rng(0)
+    columns |= {name: noise.uniform(0.1, 0.9, size) for name in ("gap_alignment", "gap_share")}
+    lists = {"group_sizes": np.full((size, 8), 2048)}
+    for name, values in fit.items():
+        columns[f"centred_{name}"] = 0.8 * values[::COMPONENTS]
+        lists[f"{name}_replicates"] = values[::COMPONENTS, None] + noise.normal(0, 0.005, (size, 8))
+    columns |= {"drift_r_q": columns["centred_r_q"], "drift_r_k": abs(columns["centred_r_k"])}
+    columns["bias_strength"] = noise.normal(0, 0.01, size)
+    offsets = np.arange(size + 1) * 8
+    return pa.table(columns | {n: pa.ListArray.from_arrays(offsets, v.ravel()) for n, v in lists.items()})
 
 
 def _spectra(shape: Shape, trained: float, token: str, noise: np.random.Generator) -> pa.Table:
