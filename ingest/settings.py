@@ -18,7 +18,6 @@ CONFIG = ConfigDict(extra="forbid", defer_build=True)
 Selection = str | int | Sequence[int | str]
 Count = Annotated[StrictInt, Field(ge=1)]
 Index = Annotated[StrictInt, Field(ge=0)]
-OneOrMany = BeforeValidator(lambda given: [given] if isinstance(given, str | int | dict) else given)
 _MAX_INDEX = 100_000
 _WANTED = {
     "int": "a whole number, without quotes",
@@ -26,6 +25,15 @@ _WANTED = {
     "string": "one line of text, in quotes",
     "dict": "a table, under a heading of its own",
 }
+
+
+def _listed(given: Any) -> Any:
+    if isinstance(given, str | int | dict):
+        return [given]
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, tuple) else given
+
+
+OneOrMany = BeforeValidator(_listed)
 
 
 @dataclass(frozen=True)

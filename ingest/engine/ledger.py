@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from eigenhouse.ingest.engine.corrections import CORRECTIONS
 from eigenhouse.ingest.engine.failures import Damaged, Failure, Fatal, as_failure
 from eigenhouse.ingest.engine.labelling import place, write_labels
-from eigenhouse.ingest.engine.replacing import displaced_by, has_other_weights, matrices_of, what_is_lost
+from eigenhouse.ingest.engine.losses import has_other_weights, what_is_lost
+from eigenhouse.ingest.engine.replacing import displaced_by, matrices_of
 from eigenhouse.ingest.engine.unit import Request, Unit
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.progress import log
@@ -33,6 +34,7 @@ class Ledger:
         self._scouts = list(dict.fromkeys([*todo[:1], *todo[-1:], *todo[len(todo) // 2 :][:1]]))
         self.todo = list(dict.fromkeys([*self._scouts, *todo])) if request.is_run else todo
         self._failures = {u: u.problem for u in request.units if u.problem and not self._skip_if_gone(u)}
+        self._gone: set[Unit] = set()
         self._is_sound = any(unit.is_done for unit in request.units)
         self._began = datetime.now(UTC).replace(tzinfo=None).isoformat(timespec="microseconds")
         self._losses: dict[tuple[str, str], list[JobKey]] = defaultdict(list)
@@ -110,13 +112,14 @@ class Ledger:
             self.stopped_by = failure
             return
         if self._skip_if_gone(unit):
+            self._gone.add(unit)
             return
         self._failures[unit] = failure
         if self._is_sound:
             log.warning("Skipped %s: %s", unit, failure)
             self._label()
         elif self._fail_alike(self._scouts):
-            first = self._failures[self._scouts[0]]
+            first = next(self._failures[scout] for scout in self._scouts if scout in self._failures)
             if not isinstance(first, Damaged) or self._fail_alike(self.todo):
                 self.stopped_by = first
             elif unit.revision is not None:
@@ -125,7 +128,7 @@ class Ledger:
                 self.stopped_by = Fatal(f"{first} {names} all failed so. To try the others, use --match.")
 
     def _fail_alike(self, units: Sequence[Unit]) -> bool:
-        failures = [self._failures.get(unit) for unit in units]
+        failures = [self._failures.get(unit) for unit in units if unit not in self._gone]
         return all(failures) and len({failure.fault for failure in failures if failure}) == 1
 
     def _label(self) -> None:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 
 from eigenhouse.ingest.engine.corrections import is_outdated
+from eigenhouse.ingest.engine.failures import as_failure
 from eigenhouse.ingest.engine.labelling import warn_of_missing_steps
 from eigenhouse.ingest.engine.replacing import displaced_by, twin_key
 from eigenhouse.ingest.engine.unit import Request, Unit
+from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.writing import Manifest, Store, check_key, check_place
 
@@ -20,22 +22,32 @@ def plan(request: Request) -> list[JobKey]:
     skipped = []
     for unit in units:
         check_place(unit.phase, unit.step)
-        known = [] if request.force else stored[unit.model, unit.checkpoint]
-        # Hashing a large checkpoint takes a while, so its digest is reused if its files are untouched.
-        if (stamp := unit.stamp()) is not None:
-            digests = (job.memo.get("digest") for job in known if job.memo.get("stamp") == stamp)
-            unit.memo = {"stamp": stamp, "digest": next(digests, None)}
-        for key in unit.wanted:
-            check_key(key)
-            current = _current(store, unit, key) if known else []
-            skipped += current
-            unit.todo += [] if current else [key]
+        try:
+            skipped += _plan_unit(store, unit, [] if request.force else stored[unit.model, unit.checkpoint])
+        except (OSError, EigenhouseError) as error:
+            if not (request.is_run and unit.is_gone()):
+                raise
+            unit.problem, unit.todo = as_failure(error), []
     for unit in units:
         beside = stored[unit.model, unit.checkpoint]
         displaced_by(request, unit, beside)
         for rehearsed in unit.compute(lambda: None) if request.rehearse and unit.todo else ():
             displaced_by(request, unit, beside, rehearsed)
     warn_of_missing_steps(request)
+    return skipped
+
+
+def _plan_unit(store: Store, unit: Unit, known: list[Manifest]) -> list[JobKey]:
+    skipped = []
+    # Hashing a large checkpoint takes a while, so its digest is reused if its files are untouched.
+    if (stamp := unit.stamp()) is not None:
+        digests = (job.memo.get("digest") for job in known if job.memo.get("stamp") == stamp)
+        unit.memo = {"stamp": stamp, "digest": next(digests, None)}
+    for key in unit.wanted:
+        check_key(key)
+        current = _current(store, unit, key) if known else []
+        skipped += current
+        unit.todo += [] if current else [key]
     return skipped
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from eigenhouse.ingest.engine.failures import Failure
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.progress import some_names
-from eigenhouse.ingest.settings import shown
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey
 from eigenhouse.warehouse.writing import Manifest, Store, labels_of
 
@@ -48,41 +47,6 @@ def matrices_of(job: Job) -> list[str]:
     """Return the matrices that a job has rows of."""
     tables = (rows for rows in job.rows.values() if job.key.model and "matrix" in rows.column_names)
     return sorted({str(name) for rows in tables for name in rows["matrix"].unique().to_pylist()})
-
-
-def has_other_weights(job: Job, old: Manifest) -> bool:
-    """Return whether both jobs know their weights, and these differ."""
-    hashes = {job.checkpoint_facts.weights_hash, old.checkpoint_facts.get("weights_hash")}
-    return None not in hashes and len(hashes) > 1
-
-
-def what_is_lost(unit: Unit, job: Job, old: Manifest) -> str | None:
-    """Return how the job that was replaced differed, if it did."""
-    layers, heads = (
-        job.settings.get("layers"),
-        sorted({*old.memo.get("heads", ())} - {*job.memo.get("heads", ())}),
-    )
-    had = old.settings.get("layers") or range(old.checkpoint_facts.get("n_layers") or 0)
-    changed = [
-        n
-        for n in {**old.settings, **job.settings}
-        if shown(old.settings.get(n)) != shown(job.settings.get(n))
-    ]
-    if old.fingerprint == job.fingerprint:
-        return None
-    if not unit.owns(old) and old.memo.get("digest") != unit.digest:
-        return f"It no longer has the rows of {old.source}."
-    if has_other_weights(job, old):
-        mixing = " Unless this run resumes that one, the curve mixes two runs: give each its own model name."
-        return f"It was stored with other weights.{mixing if unit.step is not None else ''}"
-    if heads:
-        return f"{len(heads)} of its heads, such as {heads[0]}, are gone. To keep both, pass --probe."
-    if isinstance(layers, list | tuple) and not set(had) <= set(layers):
-        return "These results replace those of other layers. To have them all, give --layers all of them."
-    if _probe_of(old.settings).get("digest") != _probe_of(job.settings).get("digest"):
-        return "The probe had another text or shape."
-    settings = ", ".join(f"{name} = {shown(old.settings.get(name))}" for name in changed if name != "probe")
-    return f"It had {settings}." if settings else "Its input has changed."
 
 
 def refuse_rivals(request: Request, claims: dict[Any, tuple[str, Any]]) -> None:
@@ -160,9 +124,9 @@ def _refuse_second_run(store: Store, unit: Unit) -> None:
 
 def _refuse_other_probe(unit: Unit, stored: Sequence[Manifest]) -> None:
     for key in unit.todo:
-        probe = _probe_of(unit.wanted[key])
+        probe = probe_of(unit.wanted[key])
         for other in stored:
-            before = _probe_of(other.settings)
+            before = probe_of(other.settings)
             if not (probe and before) or other.key.probe != key.probe or before["digest"] == probe["digest"]:
                 continue
             if before["source"] != probe["source"] and key.probe not in unit.named_probes:
@@ -178,7 +142,8 @@ def _refuse_other_probe(unit: Unit, stored: Sequence[Manifest]) -> None:
                 )
 
 
-def _probe_of(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def probe_of(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the name, source and digest of the probe that a job ran, if it ran one."""
     return probe if isinstance(probe := settings.get("probe"), Mapping) else {}
 
 

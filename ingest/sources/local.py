@@ -33,8 +33,8 @@ class LocalSource:
         return self.path.is_dir() and is_runnable(self._names)
 
     def is_gone(self) -> bool:
-        """Return whether it has been deleted since it was found."""
-        return not os.path.lexists(self.path)
+        """Return whether it has been deleted, or is being, since its files were listed."""
+        return not all(map(os.path.lexists, [self.path, *vars(self).get("_files", ())]))
 
     def stamp(self) -> str:
         # Copying can keep a file's size and mtime, but nothing keeps its ctime.

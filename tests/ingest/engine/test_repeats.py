@@ -38,6 +38,7 @@ def test_a_repeat_changes_nothing_and_force_recomputes(ingest, warehouse):
     [
         ({"components": 3}, BOTH[:1]),
         ({"forecast": 64}, BOTH[:1]),
+        ({"forecast": range(64, 66)}, BOTH[:1]),
         ({"dtype": "bfloat16"}, BOTH[:1]),
         ({"layers": "1"}, BOTH),
         ({"step": 5, "phase": "warm-up"}, []),

@@ -94,7 +94,8 @@ def test_a_checkpoint_that_is_rotated_away_during_a_sweep_is_skipped(tmp_path, c
 
     def rotating(*units):
         for name in named(1, 2):
-            shutil.rmtree(run / name, ignore_errors=True)
+            (run / name / "model.safetensors").unlink(missing_ok=True)
+        shutil.rmtree(run / "checkpoint-1", ignore_errors=True)
         return compute(*units)
 
     monkeypatch.setattr(in_process, "compute", rotating)
@@ -103,6 +104,7 @@ def test_a_checkpoint_that_is_rotated_away_during_a_sweep_is_skipped(tmp_path, c
     assert "Skipped run at checkpoint-1: it was deleted during the sweep" in ran.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kept", "between"), [(1, 1), (2, 1), (2, 3), (4, 2), (4, 5)])
 def test_every_keeps_its_grid_as_old_checkpoints_disappear(tmp_path, kept, between):
     run, steps, seen = tmp_path / "run", range(1000, 2100, 100), set()
