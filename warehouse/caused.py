@@ -1,16 +1,28 @@
 """The rows of `warnings` that some jobs have a part in, for the ingest that stored them to print."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from eigenhouse.sql import definitions
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.snapshot import snapshot_of
 from eigenhouse.warehouse.store import Listing, Store
 
 _Place = tuple[str | None, str | None]  # a model and a checkpoint
+# Each part of `warnings` takes DuckDB some tens of milliseconds, so those that can find nothing are not run.
+_COMPARING: tuple[str, ...] = (
+    "repeated_weights",
+    "changed_probes",
+    "changed_matrices",
+    "changed_shapes",
+    "unlike_probes",
+)
+_COMPARING += ("restarts", "gaps")
+_OF_METADATA = ("unjoined_tables",)
 
 
 class WarningRow(NamedTuple):
@@ -27,28 +39,38 @@ def warnings_about(store: Store, keys: Collection[JobKey]) -> list[WarningRow]:
     """Return the warnings at these jobs' checkpoints, at the next ones, and about their models as a whole.
 
     A training loop calls this at every step, so it reads the Parquet of only these jobs, their neighbours
-    and the first of each curve. A tensor that repeats some other checkpoint's is left to the view.
+    and the first of each curve. A tensor that repeats some other checkpoint's is left to the view. So are
+    the findings of a checkpoint that has only weights and nothing to be compared with: its ingest has those.
     """
-    import duckdb
-
-    try:
-        return _warnings_about(store, keys, verify=False)
-    except duckdb.Error:  # a neighbour's file is altered, or a `vacuum` has just deleted it
-        return _warnings_about(store, keys, verify=True)
-
-
-def _warnings_about(store: Store, keys: Collection[JobKey], *, verify: bool) -> list[WarningRow]:
-    from eigenhouse.warehouse.catalog import Catalog
-    from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
-
     stored = {key for key in keys if key.model is not None}
     models = {key.model for key in stored}
     everything = store.listing().manifests
     new = [job for job in everything if job.key in stored]
     others = _bearing_on(new, (job for job in everything if job.key.model not in models))
     ours = [job for job in everything if job.key.model in models]
-    catalog = Catalog(store)
-    catalog.snapshot = snapshot_of(store, Listing([*ours, *others], {}), verify=verify)
+    is_alone = len({(job.key[:2], job.weights_hash) for job in (*ours, *others)}) == 1
+    if is_alone and not any(job.key.probe for job in ours):
+        return []
+    left_out = (*_OF_METADATA, *(_COMPARING if is_alone else ()))
+    parts = re.findall(r"from (internal\.(\w+))", definitions()["warnings"].statement)
+    views = [view for view, name in parts if name not in left_out]
+    import duckdb
+
+    try:
+        rows = _query(store, views, stored, [*ours, *others], verify=False)
+    except duckdb.Error:  # a neighbour's file is altered, or a `vacuum` has just deleted it
+        rows = _query(store, views, stored, [*ours, *others], verify=True)
+    return rows + _first_of_twins(new, [*ours, *others], rows)
+
+
+def _query(
+    store: Store, views: list[str], stored: set[JobKey], jobs: list[Manifest], *, verify: bool
+) -> list[WarningRow]:
+    from eigenhouse.warehouse.catalog import Catalog
+    from eigenhouse.warehouse.catalog_rows import CATALOG_INPUTS
+
+    models, catalog = {key.model for key in stored}, Catalog(store)
+    catalog.snapshot = snapshot_of(store, Listing(jobs, {}), verify=verify)
     with catalog.connection as connection:
         catalog.define([*CATALOG_INPUTS, "checkpoints"])
         order = connection.sql("select model, checkpoint, ordinal from checkpoints").fetchall()
@@ -56,15 +78,18 @@ def _warnings_about(store: Store, keys: Collection[JobKey], *, verify: bool) -> 
         reported, compared = _neighbours(stored, (job.key for job in catalog.snapshot.manifests), ordinals)
         read = [job for job in catalog.snapshot.manifests if job.key[:2] in reported | compared]
         catalog.snapshot = replace(catalog.snapshot, manifests=read)
-        catalog.define(["warnings"])
-        found = connection.sql(f"select {', '.join(WarningRow._fields)} from warnings").fetchall()
-    rows = [
+        catalog.define([*views, "natural_order"])
+        union = " union all by name ".join(f"from {view}" for view in views)
+        order_by = "model, kind, natural_order(checkpoint), probe, message"
+        found = connection.sql(
+            f"select {', '.join(WarningRow._fields)} from ({union}) order by {order_by}"
+        ).fetchall()
+    return [
         row
         for row in map(WarningRow._make, found)
         if row[:2] in reported
         or (row.model in models and (row.checkpoint is None or row.kind == "restarted"))
     ]
-    return rows + _first_of_twins(new, [*ours, *others], rows)
 
 
 def _bearing_on(new: Collection[Manifest], others: Iterable[Manifest]) -> list[Manifest]:

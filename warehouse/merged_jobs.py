@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eigenhouse.warehouse.jobs import JobKey, fingerprint
 from eigenhouse.warehouse.manifest import DataFile, Manifest, new_file_name
+from eigenhouse.warehouse.overlap import held_in, overlap
 from eigenhouse.warehouse.store import Store
 
 _NARROWED = "narrowed_by_merge"  # in a memo: the whole table's fingerprint, and the models that were kept
@@ -43,7 +44,7 @@ def rivals_of(
             rivals[other.key] = "our results for that checkpoint come from other weights"
         elif other.key.probe == job.key.probe and _differ(other.probe_digest, job.probe_digest):
             rivals[other.key] = "our probe of that name is another text"
-        elif other.key.probe == job.key.probe and _overlap(other, ours, job, theirs):
+        elif other.key.probe == job.key.probe and overlap(held_in(ours, other), held_in(theirs, job)):
             rivals[other.key] = f"our {other.key.analyzer} holds the same rows"
     names = {table.name.lower() for table in job.custom_tables}
     for other in with_own_tables if names else ():
@@ -97,26 +98,3 @@ def _difference(ours: Manifest, theirs: Manifest) -> str:
     if names:
         return f"these settings differ: {', '.join(names)}"
     return f"the inputs differ (ours from {ours.source}, theirs from {theirs.source})"
-
-
-def _overlap(one: Manifest, ours: Store, other: Manifest, theirs: Store) -> bool:
-    """Two analyzers can share a table only by measuring different matrices of the weights."""
-    for file in one.files:
-        twin = other.file_of(file.table.lower(), own=one.own_table(file) is not None)
-        if twin and (one.key.probe or _matrices(ours, one, file) & _matrices(theirs, other, twin)):
-            return True
-    return False
-
-
-def _matrices(store: Store, job: Manifest, file: DataFile) -> set[str]:
-    import pyarrow.parquet as pq
-
-    from eigenhouse.warehouse.shared_files import rows_at
-
-    if store.whole_manifest(job.key) is None:
-        return set()
-    with open(store.data_folder / file.name, "rb") as opened:
-        rows = pq.ParquetFile(opened).read(["checkpoint", "matrix"])
-    if rows.num_columns < 2:
-        return set()
-    return set(rows_at(rows, [str(job.key.checkpoint)])["matrix"].unique().to_pylist())

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -42,7 +42,6 @@ def publish(store: Store, job: Job, displaced: Callable[[], Iterable[JobKey]] = 
     )
     with store.writing():
         others = list(displaced())
-        refuse_overlap(store, job, ignoring=others)
         store.raise_format()
         write_data(store, {file.name: contents[file.table] for file in files})
         withdraw(store, others)
@@ -102,21 +101,6 @@ def _declarations(job: Job) -> dict[str, Table]:
     if undeclared := sorted(set(job.rows) - set(declared)):
         raise EigenhouseError(f"{job.key} wrote to {undeclared}. List that table in the analyzer's `tables`.")
     return declared
-
-
-def refuse_overlap(store: Store, job: Job, ignoring: Collection[JobKey] = ()) -> None:
-    """Refuse a second fit of one probe. Only weight analyzers can share a table, by differing in matrix."""
-    if job.key.probe is None:
-        return
-    own = {table.name for table in job.custom_tables}
-    for other in store.jobs_of(job.key.model, job.key.checkpoint):
-        alike = (file for file in other.files if (other.own_table(file) is not None) == (file.table in own))
-        shared = {file.table for file in alike} & set(job.rows)
-        if shared and other.key.probe == job.key.probe and other.key not in (job.key, *ignoring):
-            raise EigenhouseError(
-                f"{other.key} already holds rows of {min(shared)}, and storing these beside them would count "
-                "heads twice. Pass another --probe, or remove that one with `eigenhouse rm`."
-            )
 
 
 def _manifest(job: Job, files: tuple[DataFile, ...], highest_layer: int | None) -> Manifest:

@@ -9,7 +9,7 @@ from eigenhouse.ingest.engine.corrections import CORRECTIONS
 from eigenhouse.ingest.engine.failures import Damaged, Failure, Fatal, as_failure
 from eigenhouse.ingest.engine.labelling import place, write_labels
 from eigenhouse.ingest.engine.losses import has_other_weights, what_is_lost
-from eigenhouse.ingest.engine.replacing import displaced_by, matrices_of
+from eigenhouse.ingest.engine.replacing import displaced_by
 from eigenhouse.ingest.engine.unit import Request, Unit
 from eigenhouse.ingest.outcome import Outcome
 from eigenhouse.ingest.progress import log
@@ -82,7 +82,7 @@ class Ledger:
             self._label()  # the order of phases goes first, since results arrive in any order
         if is_first:
             place(request, unit)
-        memo = {**job.memo, "corrections": len(CORRECTIONS), "matrices": matrices_of(job)}
+        memo = {**job.memo, "corrections": len(CORRECTIONS)}
         resaved = old is not None and unit.owns(old) and has_other_weights(job, old)
         if unit.step is not None and (resaved or (request.restarted and old is None)):
             memo["restarted_at"], self.shows_restart = self._began, True

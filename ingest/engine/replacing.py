@@ -8,10 +8,7 @@ from eigenhouse.ingest.engine.failures import Failure
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.progress import some_names
 from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey
-from eigenhouse.warehouse.writing import Manifest, Store, labels_of
-
-# What release 1's analyzers stored, since its jobs do not say. Any other stored neither kind.
-_DERIVED = {"circuits": {"W_QK", "W_OV"}, "whole_layers": {f"W_{kind}_layer" for kind in "QKVO"}}
+from eigenhouse.warehouse.writing import Manifest, Store, held_by, held_in, labels_of, overlap
 
 
 def displaced_by(
@@ -33,7 +30,7 @@ def displaced_by(
     twins = _stale_twins(job, stored)
     staying = [other for other in stored if other.key not in (job.key, *twins)]
     _refuse_other_kind(request.store, job, stored)
-    _refuse_same_rows(job, staying)
+    _refuse_same_rows(request.store, job, staying)
     _refuse_contradiction(job, staying)
     return twins
 
@@ -41,12 +38,6 @@ def displaced_by(
 def twin_key(key: JobKey, suffix: str) -> JobKey:
     """Return the key of a further probe from the same pass, such as the one before rotation."""
     return key._replace(probe=f"{key.probe}{suffix}") if suffix else key
-
-
-def matrices_of(job: Job) -> list[str]:
-    """Return the matrices that a job has rows of."""
-    tables = (rows for rows in job.rows.values() if job.key.model and "matrix" in rows.column_names)
-    return sorted({str(name) for rows in tables for name in rows["matrix"].unique().to_pylist()})
 
 
 def refuse_rivals(request: Request, claims: dict[Any, tuple[str, Any]]) -> None:
@@ -181,24 +172,13 @@ def _refuse_other_kind(store: Store, job: Job, stored: Sequence[Manifest]) -> No
             )
 
 
-def _refuse_same_rows(job: Job, staying: Sequence[Manifest]) -> None:
+def _refuse_same_rows(store: Store, job: Job, staying: Sequence[Manifest]) -> None:
+    flag, what = ("--model", "them") if job.key.probe is None else ("--probe", "heads")
     for other in staying:
-        tables = {file.table for file in other.files} & set(job.rows)
-        if not tables or other.key.probe != job.key.probe:
-            continue
-        if job.key.probe is not None:
+        if other.key.probe == job.key.probe and (twice := overlap(held_by(job), held_in(store, other))):
             raise Failure(
-                f"{other.key} already holds rows of {min(tables)}, and storing these beside them would count "
-                "heads twice. Pass another --probe, or remove that one with `eigenhouse rm`."
-            )
-        ours = set(matrices_of(job))
-        theirs = other.memo.get(
-            "matrices", _DERIVED.get(other.key.analyzer, ours.difference(*_DERIVED.values()))
-        )
-        if twice := sorted(ours.intersection(theirs)):
-            raise Failure(
-                f"{other.key} already holds {some_names(twice)}, and {job.key.analyzer} would count them "
-                "twice. Pass another --model, or remove that one with `eigenhouse rm`."
+                f"{other.key} already holds {some_names(twice)}, and storing these beside them would count "
+                f"{what} twice. Pass another {flag}, or remove that one with `eigenhouse rm`."
             )
 
 

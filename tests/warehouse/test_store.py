@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from eigenhouse.warehouse import Column, EigenhouseError, Table, check, connect, describe, label
 from eigenhouse.warehouse.jobs import Job, JobKey
+from eigenhouse.warehouse.overlap import held_in, overlap
 from eigenhouse.warehouse.publishing import publish
 from eigenhouse.warehouse.store import Store
 from eigenhouse.warehouse.tables import BUILT_IN_TABLES
@@ -125,11 +126,16 @@ def test_rows_that_break_the_schema_are_not_stored(tables, message):
     assert fetch("from jobs") == []
 
 
-def test_two_analyzers_cannot_fill_one_table_for_one_probe():
+def test_two_analyzers_overlap_if_they_fill_one_table_for_one_probe():
     put(qk_pca=[HEAD])
-    put(analyzer="other", head_position=[{"layer": 0, "head": 0, "kind": "q"}])
-    with pytest.raises(EigenhouseError, match="count heads twice"):
-        put(analyzer="other", qk_pca=[HEAD])
+    put(analyzer="beside", head_position=[{"layer": 0, "head": 0, "kind": "q"}])
+    put(analyzer="twin", qk_pca=[HEAD])
+    held = {job.key.analyzer: held_in(Store(), job) for job in Store().listing().manifests}
+    twin = held.pop("twin")
+    assert {name: overlap(twin, other) for name, other in held.items()} == {
+        "position_pca": ["rows of qk_pca"],
+        "beside": [],
+    }
 
 
 def custom_job(checkpoint, name="extra", **values):
