@@ -67,11 +67,18 @@ def results(
 
 @commands.command()
 def metadata(
-    file: Annotated[Path, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file.")],
+    file: Annotated[
+        list[str],
+        Argument(help="CSV, JSON, JSON Lines, Parquet or TensorBoard files, their folders, or a glob."),
+    ],
     warehouse: flags.Warehouse = None,
     table: Annotated[str | None, Option(help="Name of the table. Default: the file's name.")] = None,
     model: Annotated[str | None, Option(help="The model that every row is about.")] = None,
     model_column: Annotated[str | None, Option(help="The column that names the model.")] = None,
+    model_from_path: Annotated[
+        bool, Option("--model-from-path", help="Name each file's model after its path, whatever its columns.")
+    ] = False,
+    phase: Annotated[str | None, Option(help="The phase of training that every row is in.")] = None,
     checkpoint_column: Annotated[str | None, Option(help="The column that names the checkpoint.")] = None,
     step_column: Annotated[str | None, Option(help="The column that holds the step.")] = None,
     decimal: Annotated[str | None, Option(help="point or comma, where numbers leave it in doubt.")] = None,

@@ -1,7 +1,7 @@
 """`eigenhouse ingest sweep`, `run` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
@@ -18,7 +18,10 @@ commands = Typer()
 @ingest_commands.command(cls=MeasuringCommand)
 def sweep(
     context: Context,
-    source: Annotated[str, Argument(help="A folder of checkpoints, or a Hub repo with one on each branch.")],
+    source: Annotated[
+        list[str],
+        Argument(help="Folders of checkpoints, a glob of folders, or Hub repos with one on each branch."),
+    ],
     warehouse: flags.Warehouse = None,
     model: flags.NewModel = None,
     match: Annotated[
@@ -31,7 +34,7 @@ def sweep(
     dry_run: Annotated[bool, Option("--dry-run", help="Show the order and what is left to do.")] = False,
     force: flags.Force = False,
 ) -> None:
-    """Measure every checkpoint of a training run. A rerun does only what is missing."""
+    """Measure every checkpoint of one training run or of many. A rerun does only what is missing."""
     options = context.obj | {
         "warehouse": warehouse,
         "model": model,
@@ -44,6 +47,11 @@ def sweep(
         finish(ingest.ingest_sweep(source, scheduler=scheduler, **options))
         return
     planned = ingest.plan_sweep(source, **options)
+    for name in dict.fromkeys(line.model for line in planned) or source:
+        _print_plan(name, [line for line in planned if line.model == name])
+
+
+def _print_plan(model: str, planned: list[Any]) -> None:
     print_grid(
         ("checkpoint", "phase", "step", "revision", "to do"),
         [
@@ -58,7 +66,7 @@ def sweep(
         ],
     )
     left = sum(bool(line.analyzers) for line in planned)
-    print(f"{planned[0].model if planned else source}: {left} of {len(planned)} checkpoints to measure")
+    print(f"{model}: {left} of {len(planned)} checkpoints to measure")
 
 
 @commands.command()

@@ -96,8 +96,7 @@ def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Float
     pooled = q.merge(k)
     axes, ratio, eigengap = _components(pooled, n_components, axes)
     r_q, r_k = _correlation(q, axes), _correlation(k, axes)
-    leader = np.where((np.abs(r_q) >= _WEAK_R_Q) | np.isnan(r_k), r_q, r_k)
-    sign = np.where(leader < 0, -1.0, 1.0)
+    sign = orientation(r_q, r_k)
     axes, r_q, r_k = axes * sign[..., None], r_q * sign, r_k * sign
     r_q_se = r_k_se = np.full_like(r_q, np.nan)
     replicates = None
@@ -180,6 +179,12 @@ def _eigen(moments: Moments) -> tuple[Floats, Floats]:
         scatter if finite.all() else np.where(finite[..., None, None], scatter, 0)
     )
     return values[..., ::-1], vectors[..., ::-1].swapaxes(-1, -2)
+
+
+def orientation(r_q: Floats, r_k: Floats) -> Floats:
+    """Return the sign, 1 or -1, that makes each component's `r_q` positive or, where that is weak, `r_k`."""
+    leader = np.where((np.abs(r_q) >= _WEAK_R_Q) | np.isnan(r_k), r_q, r_k)
+    return np.where(leader < 0, -1.0, 1.0)
 
 
 def _components(moments: Moments, n_components: int, axes: Floats | None) -> tuple[Floats, Floats, Floats]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import Cells, check_size, numerals
 from eigenhouse.ingest.tabular.header import DECORATION, RULE, Header, HeaderTest, find_header
-from eigenhouse.ingest.tabular.text import as_utf8, for_duckdb, warn_of_cut_line
+from eigenhouse.ingest.tabular.text import NoRowsError, as_utf8, for_duckdb, warn_of_cut_line
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import quote_text
 
@@ -57,7 +57,7 @@ def read_delimited(
     cells, lines = _data_rows(cells, lines, header)
     _check_widths(cells, lines, header, path, pad=pad)
     if not len(lines):
-        raise EigenhouseError(f"{path} has no rows below its header. Export it again.")
+        raise NoRowsError(f"{path} has no rows below its header. Export it again.")
     check_size(path, len(lines), len(header.names))
     columns = [Cells(path, name, _or_null(c), lines) for name, c in zip(header.names, cells, strict=False)]
     return Sheet(_without_total([c for c in columns if not _is_scaffolding(c)]), header.separator)

@@ -20,6 +20,10 @@ MAX_FILE_BYTES = 512 * 2**20
 _NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
 
 
+class NoRowsError(EigenhouseError):
+    """A file holds no values, as a log does when its run has just begun."""
+
+
 def existing_path(given: str | os.PathLike[str]) -> Path:
     """Return the absolute path of a file or folder that exists."""
     path = Path(os.path.abspath(os.path.expanduser(given)))
@@ -56,7 +60,7 @@ def as_utf8(content: bytes, path: Path) -> bytes:
     text = decode(content, path, from_spreadsheet=True)
     text = text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
     if not text or text.isspace():
-        raise EigenhouseError(f"{path} is empty. Export it again.")
+        raise NoRowsError(f"{path} is empty. Export it again.")
     return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode()
 
 

@@ -51,7 +51,7 @@ select
     'unknown_depth' as kind,
     format(
         'The number of layers is unknown, so depth bins take it as {}, from the highest stored layer. '
-        || 'Ingest it again with --n-layers.',
+        || 'Ingest it again with --n-layers or, for a result file of several models, a column n_layers.',
         depth
     ) as message
 from checkpoints

@@ -42,10 +42,10 @@ def run_project(
     entries = sorted(_chosen(project.entries, models), key=lambda entry: not entry.passes)
     builders = [(entry.name, functools.partial(_request, store, entry, entries, force)) for entry in entries]
     outcome = run_together(builders, scheduler)
-    for path, arguments in project.metadata:  # whatever `models` says, since the views may need any of them
-        with noting_failure(outcome, arguments.get("table", path.name)):
-            read_in = ingest_metadata(path, warehouse=store.path, force=force, **arguments)
-            log.info("%s: %d of %d rows match a checkpoint", read_in.table, read_in.n_matched, read_in.n_rows)
+    for paths, arguments in project.metadata:  # whatever `models` says, since the views may need any of them
+        with noting_failure(outcome, arguments.get("table", paths[0].name)):
+            read_in = ingest_metadata(paths, warehouse=store.path, force=force, **arguments)
+            log.info("%s", read_in.summary)
             outcome.extend(read_in)
     if outcome.stored or outcome.skipped or not outcome.failed:
         with noting_failure(outcome, "The project's views and pages"):
@@ -69,7 +69,7 @@ def _request(store: Store, entry: Entry, entries: list[Entry], force: bool) -> R
     given, at = entry.arguments, entry.source
     # A Hub id must not be tried as a path again, this time against the current folder.
     if entry.kind == "sweeps":
-        series = Folder(local_path(at) or at) if isinstance(at, Path) else Revisions(at)
+        series = Folder(local_path(at) or at, entry.called) if isinstance(at, Path) else Revisions(at)
         request = sweep_request(
             store,
             series,

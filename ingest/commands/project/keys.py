@@ -46,7 +46,7 @@ MODEL = _arguments(model_request) | _MEASURED
 SWEEP = {"source": str, "model": str, **_MEASURED, **_CHOICE}
 CAPTURES = _arguments(captures_request) | LABELS
 RESULTS = _arguments(results_request) | LABELS
-METADATA = _arguments(ingest_metadata, "file")
+METADATA = _arguments(ingest_metadata, "file") | {"file": _TEXTS}
 SOURCES = {"models": MODEL, "sweeps": SWEEP, "captures": CAPTURES, "results": RESULTS}
 # What a family gives to each kind of entry, unless the entry says otherwise.
 INHERITED = {

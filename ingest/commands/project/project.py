@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from eigenhouse.ingest.analyzers.options import Options, make_options, named_ana
 from eigenhouse.ingest.commands.checkpoint import default_model_name
 from eigenhouse.ingest.commands.project import keys
 from eigenhouse.ingest.commands.project.toml_file import read_toml
+from eigenhouse.ingest.commands.sweep.runs import find_runs, require_one
+from eigenhouse.ingest.importers.metadata.files import find_files
 from eigenhouse.ingest.settings import declared, shown, use_of
 from eigenhouse.ingest.sources.checkpoint_names import without_weight_suffix
 from eigenhouse.ingest.sources.hub import could_be_hub_id
+from eigenhouse.ingest.sources.patterns import is_pattern
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.names import check_name
@@ -37,11 +41,12 @@ class Entry:
     passes: Sequence[Options]  # one for each probe
     phases: list[str]
     note: str | None
+    called: str = ""  # the part of its path that a glob matched
 
     @property
     def name(self) -> str:
         """What `run --model` and messages call it."""
-        default = Path(self.source).name
+        default = self.called or Path(self.source).name
         if self.passes:
             default = default_model_name(without_weight_suffix(default), self.passes[0])
         return str(self.arguments.get("model", default))
@@ -55,7 +60,7 @@ class Project:
     sql_folder: Path | None
     pages_folder: Path | None
     entries: list[Entry]
-    metadata: list[tuple[Path, dict[str, Any]]]
+    metadata: list[tuple[list[Path], dict[str, Any]]]  # files or globs, and the other keys
 
 
 def read_project(location: str | os.PathLike[str]) -> Project:
@@ -89,17 +94,17 @@ class _Reader:
         entries = [entry for name, table in families.items() for entry in self._family(name, table)]
         return Project(top.get("title"), folders[0], folders[1], entries, self._metadata(top))
 
-    def _metadata(self, top: _Table) -> list[tuple[Path, _Table]]:
-        files: dict[str, tuple[Path, _Table]] = {}
+    def _metadata(self, top: _Table) -> list[tuple[list[Path], _Table]]:
+        files: dict[str, tuple[list[Path], _Table]] = {}
         for number, listed in enumerate(top.get("metadata", ()), 1):
             with self._inside(f"metadata, entry {number}"):
                 given = keys.checked(listed if isinstance(listed, dict) else {"file": listed}, keys.METADATA)
-                path = self._path(given, "file")
-                if (table := given.get("table", plain_name(path.stem)).lower()) in files:
+                paths = [self._pattern(written) for written in given.get("file") or [None]]
+                if (table := given.get("table", _default_table(paths)).lower()) in files:
                     raise EigenhouseError(
                         f"Another file already fills the table {table!r}. Give this one its own `table`."
                     )
-                files[table] = path, {key: value for key, value in given.items() if key != "file"}
+                files[table] = paths, {key: value for key, value in given.items() if key != "file"}
         return list(files.values())
 
     def _probe(self, name: str, table: _Table) -> _Table:
@@ -131,12 +136,22 @@ class _Reader:
         for kind in kinds:
             for number, listed in enumerate(family[kind], 1):
                 with self._inside(f"families.{name}.{kind}, entry {number}"):
-                    entries.append(
-                        self._entry(
-                            kind, name, family, listed if isinstance(listed, dict) else {"source": listed}
-                        )
-                    )
+                    own = listed if isinstance(listed, dict) else {"source": listed}
+                    entry = self._entry(kind, name, family, own)
+                    entries += self._runs(entry, own["source"]) if kind == "sweeps" else [entry]
         return entries
+
+    def _runs(self, entry: Entry, written: str) -> list[Entry]:
+        """Return an entry for each folder that a glob matches."""
+        if isinstance(entry.source, str) or not is_pattern(pattern := self._pattern(written)):
+            return [entry]
+        try:
+            runs = find_runs([pattern])
+        except EigenhouseError:
+            return [entry]  # it fails in its turn, as any missing source does
+        if "model" in entry.arguments:
+            require_one(runs, "`model`")
+        return [replace(entry, source=Path(run.origin), called=run.name) for run in runs]
 
     def _entry(self, kind: str, family_name: str, family: _Table, table: _Table) -> Entry:
         is_measured = kind in ("models", "sweeps")
@@ -202,6 +217,13 @@ class _Reader:
             path = self._file.parent / written.replace("\\", "/")
         return Path(os.path.abspath(path))
 
+    def _pattern(self, written: str | None) -> Path:
+        """Return a path that may have wildcards. Those in the name of the project's folder are none."""
+        path = self._path({"file": written}, "file")
+        if os.path.lexists(path) or not glob.has_magic(str(written)):
+            return path
+        return Path(glob.escape(str(self._file.parent)), os.path.expanduser(str(written).replace("\\", "/")))
+
     def _path_or_id(self, table: _Table, key: str, *, of_dataset: bool) -> Path | str:
         path = self._path(table, key)
         if os.path.lexists(path) or not could_be_hub_id(table[key]):
@@ -220,6 +242,12 @@ class _Reader:
             yield
         except EigenhouseError as error:
             raise EigenhouseError(f"{self._file}{f', in {place}' if place else ''}: {error}") from error
+
+
+def _default_table(paths: list[Path]) -> str:
+    with suppress(EigenhouseError):  # a file that is missing fails in its turn
+        return find_files(paths).table
+    return plain_name(paths[0].stem)
 
 
 def _named_tables(top: _Table, key: str) -> dict[str, _Table]:

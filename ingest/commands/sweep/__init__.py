@@ -1,18 +1,18 @@
 """`ingest sweep`: every checkpoint of a folder or a Hub repo."""
 
-import os
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from eigenhouse.ingest import engine
 from eigenhouse.ingest.analyzers.options import make_options
-from eigenhouse.ingest.commands.sweep.folder import Folder
+from eigenhouse.ingest.commands.checkpoint import default_model_name
 from eigenhouse.ingest.commands.sweep.planning import sweep_request
-from eigenhouse.ingest.commands.sweep.revisions import Revisions
+from eigenhouse.ingest.commands.sweep.runs import find_runs, require_one
 from eigenhouse.ingest.engine.planning import plan
 from eigenhouse.ingest.engine.unit import Request
 from eigenhouse.ingest.outcome import Outcome
-from eigenhouse.ingest.sources.locate import local_path
+from eigenhouse.ingest.sources.patterns import Given, listed
 from eigenhouse.warehouse.writing import Location, Store
 
 
@@ -29,7 +29,7 @@ class PlannedCheckpoint(NamedTuple):
 
 
 def ingest_sweep(
-    source: str | os.PathLike[str],
+    source: Given | Sequence[Given],
     *,
     warehouse: Location = None,
     model: str | None = None,
@@ -44,12 +44,18 @@ def ingest_sweep(
 
     A broken checkpoint is skipped and listed in the outcome's `failed`. A mistake that all checkpoints
     share raises EigenhouseError. `options` are the fields of `Options`.
+
+    `source` may also be a glob or a list. Each run is then named after the part of its path that differs,
+    and one that fails is listed in `failed` while the others go on.
     """
-    return engine.run(_request(source, warehouse, model, match, every, phases, force, options), scheduler)
+    builders = _builders(source, warehouse, model, match, every, phases, force, options)
+    if len(builders) == 1:
+        return engine.run(builders[0][1](), scheduler)
+    return engine.run_together(builders, scheduler)
 
 
 def plan_sweep(
-    source: str | os.PathLike[str],
+    source: Given | Sequence[Given],
     *,
     warehouse: Location = None,
     model: str | None = None,
@@ -60,7 +66,11 @@ def plan_sweep(
     **options: Any,
 ) -> list[PlannedCheckpoint]:
     """Return what `ingest_sweep` would do, in training order, without downloading or storing anything."""
-    request = _request(source, warehouse, model, match, every, phases, force, options)
+    builders = _builders(source, warehouse, model, match, every, phases, force, options)
+    return [line for _, build in builders for line in _planned(build())]
+
+
+def _planned(request: Request) -> list[PlannedCheckpoint]:
     plan(request)
     return [
         PlannedCheckpoint(
@@ -72,8 +82,8 @@ def plan_sweep(
     ]
 
 
-def _request(
-    source: str | os.PathLike[str],
+def _builders(
+    source: Given | Sequence[Given],
     warehouse: Location,
     model: str | None,
     match: str | Sequence[str] | None,
@@ -81,12 +91,14 @@ def _request(
     phases: Sequence[str] | None,
     force: bool,
     options: dict[str, Any],
-) -> Request:
-    store, path = Store(warehouse), local_path(source)
-    return sweep_request(
-        store,
-        Revisions(str(source)) if path is None else Folder(path),
-        [make_options(**options)],
+) -> list[tuple[str, Callable[[], Request]]]:
+    runs, passes = find_runs(listed(source)), [make_options(**options)]
+    if model is not None:
+        require_one(runs, "--model")
+    build = functools.partial(
+        sweep_request,
+        Store(warehouse),
+        options=passes,
         model=model,
         match=match,
         every=every,
@@ -94,3 +106,4 @@ def _request(
         force=force,
         may_replace=force and model is not None,
     )
+    return [(default_model_name(run.name, passes[0]), functools.partial(build, run)) for run in runs]

@@ -30,10 +30,11 @@ class Folder:
     """A folder of checkpoints."""
 
     path: Path
+    called: str = ""  # among several runs, the part of its path that tells it apart
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return self.called or self.path.name
 
     @property
     def origin(self) -> str:
@@ -81,7 +82,7 @@ class Folder:
             return EigenhouseError(f"{self.path} holds one model. Use `eigenhouse ingest model`.")
         deeper = [path.name for path in entries if any(_is_checkpoint(path / name) for name in _names(path))]
         remedy = (
-            f"Give one of its subfolders that do: {some_names(deeper)}."
+            f"Give one of its subfolders that do: {some_names(deeper)}. For all, give '{self.path}/*'."
             if deeper
             else "Give a folder of subfolders such as checkpoint-500, or of files such as ckpt_12.pt."
         )

@@ -1,31 +1,36 @@
 """`ingest metadata`: loss curves and hyperparameters, as a table that joins the checkpoints."""
 
-import os
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import xxhash
 
 from eigenhouse.ingest import engine
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
+from eigenhouse.ingest.importers.metadata.combine import Built, combine
+from eigenhouse.ingest.importers.metadata.earlier import has_rows, warn_of_dropped_models
+from eigenhouse.ingest.importers.metadata.files import LogFile, find_files
 from eigenhouse.ingest.importers.metadata.formats import read_table
 from eigenhouse.ingest.importers.metadata.matches import MetadataOutcome, match
 from eigenhouse.ingest.importers.metadata.table import build_table
 from eigenhouse.ingest.progress import log
-from eigenhouse.ingest.tabular.cells import plain_name
-from eigenhouse.ingest.tabular.text import existing_path, read_bytes
+from eigenhouse.ingest.sources.patterns import Given, listed
+from eigenhouse.ingest.tabular.text import read_bytes
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
-from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey
+from eigenhouse.warehouse.jobs import METADATA_PREFIX, Job, JobKey, fingerprint
 from eigenhouse.warehouse.names import check_name
 from eigenhouse.warehouse.writing import Location, Manifest, Store, check_table_name
 
 _VERSION = 1
+_READER = 2  # apart from the fingerprint, since it reads most files as the first did
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def ingest_metadata(
-    file: str | os.PathLike[str],
+    file: Given | Sequence[Given],
     *,
     warehouse: Location = None,
     table: str | None = None,
@@ -35,30 +40,38 @@ def ingest_metadata(
     step_column: str | None = None,
     decimal: str | None = None,
     force: bool = False,
+    model_from_path: bool = False,
+    phase: str | None = None,
 ) -> MetadataOutcome:
-    """Store a CSV, TSV, JSON, JSON Lines or Parquet file as a table, and report how well it joins.
+    """Store logs, scores or hyperparameters as one table, and report how well it joins.
 
-    `table` defaults to the file's name. `model` names the model of every row. The `*_column` arguments pick
-    the key columns, and `decimal` (`point` or `comma`) the decimal mark, where the file leaves them in doubt.
+    `file` is a path, a glob or a list of them. `table` defaults to the files' name. `model` and `phase` hold
+    for every row. The `*_column` arguments pick the key columns, and `decimal` (`point` or `comma`) the
+    decimal mark, where a file leaves them in doubt. Of several files, one with no column of models is named
+    after its path; with `model_from_path`, all are.
     """
-    store, path = Store(warehouse), existing_path(file)
-    _check_options(model, model_column, decimal)
-    name = _default_name(path) if table is None else table
+    store, (files, origin, default) = Store(warehouse), find_files(listed(file))
+    _check_options(model, model_column, model_from_path, phase, decimal)
+    if model_from_path and any(one.model is None for one in files):
+        raise EigenhouseError("--model-from-path needs several files or a glob. For one file, pass --model.")
+    name = default if table is None else table
     _check_table_name(name)
     key = JobKey(None, None, METADATA_PREFIX + name.lower())
-    content = read_bytes(path)
     key_columns = {"model": model_column, "checkpoint": checkpoint_column, "step": step_column}
-    settings = {"version": _VERSION, "table": name, "model": model, "keys": key_columns, "decimal": decimal}
-    unit = _MetadataFile(
-        model=None,
-        checkpoint=None,
-        origin=str(path),
-        wanted={key: settings},
-        guard=Guard("job", "--table", f"--table {name}") if table is None else None,
-        memo={"digest": xxhash.xxh3_128_hexdigest(content)},
-        content=content,
+    settings: dict[str, Any] = {"version": _VERSION, "table": name, "model": model, "keys": key_columns}
+    settings |= {"decimal": decimal}
+    settings |= {
+        flag: value for flag, value in (("model_from_path", model_from_path), ("phase", phase)) if value
+    }
+    guard = Guard("job", "--table", f"--table {name}") if table is None else None
+    unit = _MetadataFiles(
+        model=None, checkpoint=None, origin=origin, wanted={key: settings}, guard=guard, files=files
     )
-    done = engine.run(Request(store, name, [unit], force))
+    old = store.whole_manifest(key)
+    done = engine.run(Request(store, name, [unit], force or (old is not None and unit.corrects(store, old))))
+    del unit  # and its rows
+    if done.stored and old is not None and (new := store.manifest(key)):
+        warn_of_dropped_models(store, old, new)
     outcome = match(store, name)
     outcome.extend(done)
     for remark in outcome.remarks:
@@ -66,19 +79,17 @@ def ingest_metadata(
     return outcome
 
 
-def _check_options(model: str | None, model_column: str | None, decimal: str | None) -> None:
-    if model is not None:
-        check_name(model, "model")
-        if model_column is not None:
-            raise EigenhouseError("--model and --model-column both say where models come from. Give one.")
+def _check_options(
+    model: str | None, model_column: str | None, from_path: bool, phase: str | None, decimal: str | None
+) -> None:
+    for what, name in (("model", model), ("phase", phase)):
+        if name is not None:
+            check_name(name, what)
+    ways = {"--model": model, "--model-column": model_column, "--model-from-path": from_path or None}
+    if len(given := [flag for flag, value in ways.items() if value is not None]) > 1:
+        raise EigenhouseError(f"{given[0]} and {given[1]} both say where models come from. Give one.")
     if decimal is not None and decimal not in _DECIMAL_MARKS:
         raise EigenhouseError(f"--decimal cannot be {decimal!r}. {suggest(decimal, _DECIMAL_MARKS)}")
-
-
-def _default_name(path: Path) -> str:
-    """Return a name that needs no quotes in SQL."""
-    name = plain_name(Path(path.name.removesuffix(".gz")).stem) or "metadata"
-    return f"metadata_{name}" if name[0].isdigit() else name
 
 
 def _check_table_name(name: str) -> None:
@@ -89,17 +100,43 @@ def _check_table_name(name: str) -> None:
 
 
 @dataclass(eq=False, kw_only=True)
-class _MetadataFile(Unit):
-    content: bytes
+class _MetadataFiles(Unit):
+    files: list[LogFile]
+
+    def read_digest(self) -> str:
+        digests = [xxhash.xxh3_128_hexdigest(read_bytes(file.path)) for file in self.files]
+        names = [(file.model, file.checkpoint) for file in self.files]
+        return digests[0] if names == [(None, None)] else fingerprint(digests, names)
 
     def matches(self, stored: Manifest) -> bool:
         # The same bytes elsewhere are a file that moved, unless they now describe another model.
         return super().matches(stored) and stored.settings.get("model") == self.wanted[stored.key]["model"]
 
+    def corrects(self, store: Store, stored: Manifest) -> bool:
+        """Return whether an earlier reader stored other rows from the same file. Only reading it can tell."""
+        if stored.memo.get("reader") != _READER and stored.fingerprint == self.fingerprint(stored.key):
+            with suppress(EigenhouseError):
+                return not has_rows(store, stored, self._built[1])
+        return False
+
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
-        ((key, given),) = self.wanted.items()
-        raw, mark = read_table(self.content, Path(self.origin)), _DECIMAL_MARKS.get(given["decimal"])
-        declared, rows = build_table(
-            raw, given["table"], model=given["model"], key_columns=given["keys"], decimal=mark
+        (key,) = self.wanted
+        # The digest comes first: if a log grows meanwhile, the next ingest must not take it for stored.
+        memo = {"digest": self.digest, "reader": _READER}
+        declared, rows = self._built
+        yield self.job(key, {declared.name: rows}, memo, custom_tables=[declared])
+
+    @functools.cached_property
+    def _built(self) -> Built:
+        return combine(self.files, self._build)
+
+    def _build(self, file: LogFile) -> Built:
+        (given,) = self.wanted.values()
+        return build_table(
+            read_table(read_bytes(file.path), file.path),
+            given["table"],
+            model=file.model if given.get("model_from_path") else given["model"],
+            key_columns=given["keys"],
+            decimal=_DECIMAL_MARKS.get(given["decimal"]),
+            phase=given.get("phase"),
         )
-        yield self.job(key, {declared.name: rows}, custom_tables=[declared])

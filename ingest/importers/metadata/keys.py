@@ -28,12 +28,11 @@ _ALIASES = {
     ),
     "phase": ("phase",),
 }
-# W&B's `_step` counts calls to `log`. Beside it, even these names are a better sign of the training step.
+# W&B's `_step`, or `Step` in its charts, counts calls to `log`. Any of these is a better training step.
 _OUTRANK_CALLS = (
     *_ALIASES["step"][:-1],
     *("train_step", "trainer_step", "train_iteration", "train_iter", "iter_num", "optimizer_step"),
 )
-CALLS = "_step"
 # Not `d_model` or `steps_per_checkpoint`, which count.
 _NAMING = re.compile(r"(.*_)?(id|uuid|name|runname|hash|sha|commit|version|revision)|run|model|checkpoint")
 _JOINING = {alias for key in ("model", "checkpoint", "step") for alias in _ALIASES[key]}
@@ -50,7 +49,7 @@ def find_column(columns: list[Cells], aliases: tuple[str, ...]) -> Cells | None:
     return next((filled[alias] for alias in aliases if alias in filled), None)
 
 
-def find_keys(columns: list[Cells], chosen: Mapping[str, str | None]) -> dict[str, Cells]:
+def find_keys(columns: list[Cells], chosen: Mapping[str, str | None], *, is_chart: bool) -> dict[str, Cells]:
     """Return the key columns that the file has. `chosen` holds the names that the user gave."""
     by_name = {cells.name: cells for cells in reversed(columns)}
     keys = {}
@@ -64,8 +63,9 @@ def find_keys(columns: list[Cells], chosen: Mapping[str, str | None]) -> dict[st
         exact = [cells for cells in free if cells.name == key]
         if key not in keys and (found := find_column(exact, (key,)) or find_column(free, aliases)):
             keys[key] = found
-    if chosen.get("step") is None and "step" in keys and keys["step"].name == CALLS:
-        keys["step"] = find_column([c for c in free if c.name != CALLS], _OUTRANK_CALLS) or keys["step"]
+    calls = ("_step", "Step") if is_chart else ("_step",)
+    if chosen.get("step") is None and "step" in keys and keys["step"].name in calls:
+        keys["step"] = find_column([c for c in free if c.name not in calls], _OUTRANK_CALLS) or keys["step"]
     return {key: keys[key] for key in _ALIASES if key in keys}
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from eigenhouse.ingest.importers.metadata.documents import MAX_NESTING, as_json_lines, too_deep
 from eigenhouse.ingest.importers.metadata.keys import names_things
 from eigenhouse.ingest.tabular.cells import Cells, check_size
-from eigenhouse.ingest.tabular.text import as_utf8, for_duckdb, warn_of_cut_line
+from eigenhouse.ingest.tabular.text import NoRowsError, as_utf8, for_duckdb, warn_of_cut_line
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import quote_text
 
@@ -69,7 +69,7 @@ def _read_rows(text: bytes, form: str, path: Path) -> list[Cells]:
             columns[name] = values
             check_size(path, len(values), len(columns))
         if not columns:
-            raise EigenhouseError(f"{path} has no rows. Export it again.")
+            raise NoRowsError(f"{path} has no rows. Export it again.")
         places = pa.chunked_array([pa.arange(1, len(values) + 1)])
         return [_cells(connection, path, name, columns.pop(name), places) for name in list(columns)]
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from eigenhouse.ingest.importers.metadata.documents import DOWNLOAD_COLUMNS
 from eigenhouse.ingest.importers.metadata.events import SESSION
-from eigenhouse.ingest.importers.metadata.keys import CALLS, RUN_NAMES, find_column
+from eigenhouse.ingest.importers.metadata.keys import RUN_NAMES, find_column
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import Cells, check_size, plain_name
 
@@ -84,8 +84,6 @@ def _from_wide(columns: list[Cells]) -> list[Cells] | None:
             runs.setdefault(run.removeprefix("Name: "), {})[metric] = cells
     metrics = list(dict.fromkeys(metric for own in runs.values() for metric in own))
     check_size(axis.path, len(axis.values) * len(runs), len(metrics) + 2)
-    if axis.name == "Step" and CALLS not in metrics:
-        axis = replace(axis, name=CALLS)  # under its name in charts
     parts = [_run_rows(run, axis, own, metrics) for run, own in runs.items()]
     return [_stack(list(pieces)) for pieces in zip(*parts, strict=True)]
 

@@ -13,12 +13,13 @@ from eigenhouse.ingest.importers.metadata.keys import find_keys
 from eigenhouse.ingest.importers.metadata.reshape import merge_steps, reshape
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import Cells, plain_name, whole_numbers
+from eigenhouse.ingest.tabular.text import NoRowsError
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.schema import Column, Table
 
-_KEYS = ("model", "checkpoint", "step", "phase")
+KEYS = ("model", "checkpoint", "step", "phase")
 _MAX_STEP = 2**53
-_SQL_TYPES = {
+SQL_TYPES = {
     pa.bool_(): "boolean",
     pa.int64(): "bigint",
     pa.float64(): "double",
@@ -29,14 +30,20 @@ _SQL_TYPES = {
 
 
 def build_table(
-    raw: RawTable, name: str, *, model: str | None, key_columns: Mapping[str, str | None], decimal: str | None
+    raw: RawTable,
+    name: str,
+    *,
+    model: str | None,
+    key_columns: Mapping[str, str | None],
+    decimal: str | None,
+    phase: str | None = None,
 ) -> tuple[Table, pa.Table]:
     """Return a metadata table's declaration and rows."""
     columns = reshape(raw.columns)
     path, n_rows = columns[0].path, len(columns[0].values)
     if not n_rows:
-        raise EigenhouseError(f"{path} has no values. Export it again.")
-    keys = find_keys(columns, key_columns)
+        raise NoRowsError(f"{path} has no values. Export it again.")
+    keys = find_keys(columns, key_columns, is_chart=any(" - " in cells.name for cells in raw.columns))
     if raw.separator is None:
         decimal = "."
     measured = [cells for cells in columns if cells is keys.get("step") or cells not in keys.values()]
@@ -45,20 +52,24 @@ def build_table(
     if model is not None:
         _refuse_several_models(keys.pop("model", None))
         found["model"] = "Name of the model.", pa.chunked_array([pa.repeat(model, n_rows)])
+    if phase is not None and "phase" in keys:
+        raise EigenhouseError(f"{path} has phases in its column {keys['phase'].name!r}. Leave out --phase.")
     for key, cells in keys.items():
         if cells.name.lower() != key:
             log.info("The %s is read from the column %r.", key, cells.name)
         values = whole_numbers(cells, decimal, _MAX_STEP) if key == "step" else clean_text(cells)
         found[key] = f"The {key}, from the column {cells.name!r}.", values
-    taken = set(_KEYS)
+    if phase is not None:
+        found["phase"] = "Phase of training.", pa.chunked_array([pa.repeat(phase, n_rows)])
+    taken = set(KEYS)
     for number, cells in enumerate(columns, 1):
         if cells not in keys.values():
             values = cells.values if raw.typed else infer(cells, decimal)
             found[_free_name(cells.name, number, taken)] = f"The file's column {cells.name!r}.", values
-    declared = tuple(Column(name, _SQL_TYPES[values.type], text) for name, (text, values) in found.items())
+    declared = tuple(Column(name, SQL_TYPES[values.type], text) for name, (text, values) in found.items())
     rows = pa.table({name: values for name, (_, values) in found.items()})
     if "step" in keys:
-        rows = merge_steps(rows, [key for key in found if key in _KEYS])
+        rows = merge_steps(rows, [key for key in found if key in KEYS])
     return Table(name, f"Metadata from {path.name!a}.", (), declared), rows
 
 

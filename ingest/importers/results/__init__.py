@@ -28,7 +28,7 @@ def results_request(
     """Store a `correlations.csv`, a `qk.csv`, saved `.npz` spectra, or all of those in a folder.
 
     With `model`, the `model` column of a file that has no `checkpoint` column names that model's checkpoints.
-    `n_layers` is the model's depth, which the files do not hold.
+    `n_layers` is the model's depth, where the file has no column of that name.
     """
     store, found = Store(warehouse), existing_path(path)
     if n_layers is not None:

@@ -13,7 +13,8 @@ import xxhash
 
 from eigenhouse.ingest.engine.labelling import warn_of_guessed_phases
 from eigenhouse.ingest.engine.unit import Guard, Unit
-from eigenhouse.ingest.importers.results.csv_rows import NAME_COLUMNS, ResultRows, read_results
+from eigenhouse.ingest.importers.results.csv_rows import DEPTH, NAME_COLUMNS, ResultRows, read_results
+from eigenhouse.ingest.math.pca import orientation
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.checkpoint_names import guess_phase_order, natural_order, parse_checkpoint_name
 from eigenhouse.ingest.tabular.cells import plain_name
@@ -42,15 +43,15 @@ class _Part(Unit):
 
     rows: dict[str, pa.Table]
     n_layers: int | None
+    findings: list[Finding]
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
-        (rows,) = self.rows.values()
         yield self.job(
             self.todo[0],
             self.rows,
             checkpoint_facts=CheckpointFacts(n_layers=self.n_layers),
             probe_facts=ProbeFacts(source=self.origin),
-            findings=_sign_findings(rows, Path(self.origin)),
+            findings=self.findings,
         )
 
 
@@ -71,10 +72,14 @@ def _units(path: Path, given: Names, n_layers: int | None) -> Iterator[Unit]:
     named = [name for name in NAME_COLUMNS if name in rows.column_names]
     defaults = {"model": _default_model(path), "checkpoint": "main", "probe": DEFAULT_PROBE}
     chosen = {name: value for name, value in given._asdict().items() if value is not None}
-    settings = {"version": _VERSION, "n_layers": n_layers}
+    depths = _depths(rows, n_layers, path)
+    rows = rows.drop_columns(DEPTH) if DEPTH in rows.column_names else rows
     for names, part in _parts(rows, named, path):
         key = JobKey(analyzer=f"imported_{table}", **defaults | chosen | names)
         check_key(key)
+        depth = depths.get(names.get("model"), n_layers)
+        part, findings = _oriented(part, path)
+        settings = {"version": _VERSION, "n_layers": depth} | ({"signs": "turned"} if findings else {})
         unnamed = [name for name in defaults if name not in chosen and name not in named]
         flags = " ".join(f"--{name} {getattr(key, name)}" for name in unnamed)
         is_named = not unnamed or None not in (given.model, given.checkpoint)
@@ -86,8 +91,38 @@ def _units(path: Path, given: Names, n_layers: int | None) -> Iterator[Unit]:
             guard=None if is_named else Guard("job", f"--{unnamed[-1 if named else 0]}", flags),
             memo={"digest": digest},
             rows={table: part},
-            n_layers=n_layers,
+            n_layers=depth,
+            findings=findings,
         )
+
+
+def _depths(rows: pa.Table, n_layers: int | None, path: Path) -> dict[str | None, int]:
+    """Return the depth of each model that the file gives one. Refuse one `n_layers` for unlike models."""
+    by_model = ["model"] if "model" in rows.column_names else []
+    if DEPTH not in rows.column_names:
+        rows = rows.append_column(DEPTH, pa.nulls(len(rows), pa.int64()))
+    models = rows.group_by(by_model, use_threads=False).aggregate(
+        [("layer", "max"), (DEPTH, "min"), (DEPTH, "max")]
+    )
+    depths, highest = {}, {}
+    for model in models.to_pylist():
+        name, least, most = model.get("model"), model[f"{DEPTH}_min"], model[f"{DEPTH}_max"]
+        if least != most or (most is not None and model["layer_max"] >= most):
+            raise EigenhouseError(
+                f"{path} gives {name or 'its model'} {least} to {most} layers, and rows up to layer "
+                f"{model['layer_max']}. Give each model one {DEPTH}, greater than its highest layer."
+            )
+        if most is None:
+            highest[model["layer_max"]] = name
+        else:
+            depths[name and cell_to_name(name)] = most
+    if n_layers is not None and len(highest) > 1:
+        ends = (f"{highest[layer]} at layer {layer}" for layer in (min(highest), max(highest)))
+        raise EigenhouseError(
+            f"The models of {path} seem to differ in depth: they end with {' and '.join(ends)}. One "
+            f"--n-layers would put layers in the wrong bins. Leave it out, and add a column {DEPTH}."
+        )
+    return depths
 
 
 def _name_columns(results: ResultRows, given: Names, path: Path) -> pa.Table:
@@ -143,14 +178,21 @@ def _default_model(path: Path) -> str:
     return re.sub(r"(?i)(^|[._-])(correlations|qk)$", "", stem) or path.parent.name or stem
 
 
-def _sign_findings(rows: pa.Table, path: Path) -> list[Finding]:
-    if "r_q" not in rows.column_names or not pc.any(pc.less_equal(rows["r_q"], -0.05)).as_py():
-        return []
+def _oriented(rows: pa.Table, path: Path) -> tuple[pa.Table, list[Finding]]:
+    """A component's sign is arbitrary, and means over heads cancel unless all follow one rule."""
+    if "r_q" not in rows.column_names:
+        return rows, []
+    signs = orientation(rows["r_q"].to_numpy(), rows["r_k"].to_numpy())
+    if not (signs < 0).any():
+        return rows, []
+    for name in ("r_q", "r_k"):
+        turned = pc.add(pc.multiply(rows[name], signs), 0.0)  # no -0.0
+        rows = rows.set_column(rows.column_names.index(name), name, turned)
     message = (
-        f"{path.name} has components with a negative r_q. They are stored as given, while Eigenhouse turns "
-        "its own so that r_q is positive, so means of r_q and r_k over these heads can cancel."
+        f"{path.name} has components that point against Eigenhouse's sign rule, as a negative r_q does. "
+        "Their r_q and r_k were both negated, so that means over heads do not cancel."
     )
-    return [Finding("sign_convention", message)]
+    return rows, [Finding("sign_convention", message)]
 
 
 def _placed(units: list[Unit], known: Labels) -> list[Unit]:

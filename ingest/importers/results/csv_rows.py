@@ -14,6 +14,7 @@ from eigenhouse.warehouse.schema import Column, Table
 from eigenhouse.warehouse.tables.activations import HEAD_PCA, QK_PCA
 
 NAME_COLUMNS = ("model", "checkpoint", "probe")
+DEPTH = "n_layers"
 MAX_INDEX = 100_000
 _MAX_SAMPLES = 2**53
 _ROUNDING = 1e-5  # float32 arithmetic can leave a ratio or a correlation just out of range
@@ -47,7 +48,7 @@ _FORMATS = (
 
 
 class ResultRows(NamedTuple):
-    """A file's checked rows, with those of `NAME_COLUMNS` that it has."""
+    """A file's checked rows, with those of `NAME_COLUMNS` and `DEPTH` that it has."""
 
     format: Format
     rows: pa.Table
@@ -58,6 +59,12 @@ def read_results(content: bytes, path: Path, n_layers: int | None) -> ResultRows
     columns = read_delimited(content, path, lambda names: "layer" in names, pad=False).columns
     form, by_name = _recognise(columns, path)
     rows = pa.table({c.name: _values(by_name[c.name], c) for c in form.table.columns if c.name in by_name})
+    if depths := by_name.get(DEPTH):
+        rows = rows.append_column(DEPTH, whole_numbers(depths, _decimal_mark(depths), MAX_INDEX))
+        too_deep = pc.greater_equal(rows["layer"], rows[DEPTH])
+        depths.refuse(too_deep, "Layers count from 0, so it must be greater than the row's layer.")
+        if n_layers is not None:
+            depths.refuse(pc.not_equal(rows[DEPTH], n_layers), f"--n-layers is {n_layers}. Leave that out.")
     if n_layers is not None:
         too_deep = pc.greater_equal(rows["layer"], n_layers)
         by_name["layer"].refuse(too_deep, f"Layers count from 0, and --n-layers is {n_layers}. Raise it.")
@@ -68,7 +75,7 @@ def read_results(content: bytes, path: Path, n_layers: int | None) -> ResultRows
 def _recognise(columns: list[Cells], path: Path) -> tuple[Format, dict[str, Cells]]:
     names = [plain_name(cells.name) for cells in columns]
     form = max(_FORMATS, key=lambda form: len({*form.measured, *form.indices} & set(names)))
-    known = {column.name for column in form.table.columns}
+    known = {DEPTH, *(column.name for column in form.table.columns)}
     by_name: dict[str, Cells] = {}
     for name, cells in zip(names, columns, strict=True):
         if (meant := form.aliases.get(name, name)) not in names:

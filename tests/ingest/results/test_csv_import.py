@@ -164,10 +164,43 @@ def test_imported_rows_never_join_a_measured_probe(tmp_path, refused):
     assert "count heads twice" in refused("ingest", "results", save(tmp_path, CLEAN), "--probe", "captured")
 
 
-def test_another_sign_convention_is_kept_with_a_warning(tmp_path):
-    ingest_results(save(tmp_path, f"{JOINT_HEADER}\na,0,0,0,0.5,-0.75,0.25", "qk.csv"))
-    assert fetch("select r_q from qk_pca") == [(-0.75,)]
-    assert ("sign_convention",) in fetch("select kind from warnings")
+def test_another_sign_convention_is_turned_to_ours_with_a_note(tmp_path):
+    pairs = ["-0.75,0.25", "0.75,-0.25", "-0.01,-0.5", "-0.01,0.5", "-0.5,"]
+    lines = [
+        JOINT_HEADER,
+        *(f"a,0,{head},0,0.5,{pair}" for head, pair in enumerate(pairs)),
+        "b,0,0,0,0.5,1,1",
+    ]
+    ingest_results(save(tmp_path, "\n".join(lines), "qk.csv"))
+    assert fetch("select r_q, r_k from qk_pca where model = 'a' order by head") == [
+        *((0.75, -0.25), (0.75, -0.25), (0.01, 0.5), (-0.01, 0.5), (0.5, None))
+    ]
+    assert fetch("select model from warnings where kind = 'sign_convention'") == [("a",)]
+    assert fetch("select model from jobs where settings like '%signs%'") == [("a",)]
+
+
+def depths_file(tmp_path, *rows):
+    lines = (f"{model},{layer},0,0,0.5,0.75,0.25,{depth}" for model, layer, depth in rows)
+    return save(tmp_path, "\n".join([f"{JOINT_HEADER},n_layers", *lines]), "qk.csv")
+
+
+def test_each_model_of_a_file_has_its_own_depth(tmp_path):
+    ingest_results(depths_file(tmp_path, ("small", 15, 16), ("large", 15, 40), ("large", 0, "")))
+    bins = fetch("select model, depth_bin from position_by_depth")
+    assert bins == [("large", 0), ("large", 3), ("small", 9)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ([("a", 15, ""), ("b", 39, "")], "--n-layers 40", "add a column n_layers"),
+        ([("a", 15, 16), ("b", 39, 40)], "--n-layers 40", "line 2: 'n_layers' is '16'"),
+        ([("a", 0, 16), ("a", 1, 40)], "", "gives a 16 to 40 layers"),
+        ([("a", 16, 16)], "", "greater than the row's layer"),
+    ],
+)
+def test_a_depth_that_cannot_be_right_is_refused(tmp_path, refused, rows, flags, message):
+    assert message in refused("ingest", "results", depths_file(tmp_path, *rows), *flags.split())
 
 
 @given(

@@ -1,0 +1,36 @@
+"""The runs that a sweep's sources stand for, each with its default name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from eigenhouse.ingest.commands.sweep.folder import Folder
+from eigenhouse.ingest.commands.sweep.revisions import Revisions
+from eigenhouse.ingest.sources.locate import local_path
+from eigenhouse.ingest.sources.patterns import Given, differing_names, is_pattern, matches, wild_span
+from eigenhouse.warehouse.errors import EigenhouseError
+
+
+def find_runs(sources: Sequence[Given]) -> list[Folder | Revisions]:
+    """Return a run for each folder, each folder that a glob matches, and each Hub repo."""
+    found: list[Path | str] = []
+    for source in sources:
+        if not is_pattern(source):
+            found.append(local_path(source) or str(source))
+        elif folders := [path for path in matches(source) if path.is_dir()]:
+            found += folders
+        else:
+            raise EigenhouseError(f"{source} matches no folder. Give the folders that hold the checkpoints.")
+    found = list(dict.fromkeys(found))
+    paths = [place for place in found if isinstance(place, Path)]
+    names = differing_names([path.parts for path in paths], wild_span(sources)) if paths else []
+    name_of = dict(zip(paths, names, strict=True))
+    return [Folder(place, name_of[place]) if isinstance(place, Path) else Revisions(place) for place in found]
+
+
+def require_one(runs: Sequence[Folder | Revisions], flag: str) -> None:
+    """Refuse to give several runs one name."""
+    if len(runs) > 1:
+        raise EigenhouseError(
+            f"{flag} names one run, and there are {len(runs)}, such as {runs[0].name} and {runs[1].name}. "
+            "Leave it out, and each is named after its path."
+        )

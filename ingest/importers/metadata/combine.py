@@ -1,0 +1,133 @@
+"""Several files as one table."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eigenhouse.ingest.importers.metadata.files import LogFile
+from eigenhouse.ingest.importers.metadata.reshape import merge_steps
+from eigenhouse.ingest.importers.metadata.table import KEYS, SQL_TYPES
+from eigenhouse.ingest.progress import log, some_names
+from eigenhouse.ingest.tabular.cells import check_size
+from eigenhouse.ingest.tabular.text import NoRowsError
+from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.schema import Column, Table
+
+Built = tuple[Table, pa.Table]
+
+
+def combine(files: Sequence[LogFile], build: Callable[[LogFile], Built]) -> Built:
+    """Return the files' rows end to end. Columns match by name, and paths give the keys that a file lacks."""
+    if len(files) == 1 and files[0].model is None:
+        return build(files[0])
+    built: dict[LogFile, Built] = {}
+    with _saying_each_thing_once():
+        for file in files:
+            try:
+                built[file] = build(file)
+            except NoRowsError:
+                if not built and file is files[-1]:
+                    raise
+                log.warning("%s has no values yet, and was left out.", file.path)
+            sizes = [rows.shape for _, rows in built.values()]
+            check_size(file.path, sum(n for n, _ in sizes), max((n for _, n in sizes), default=0))
+    _say_whose_they_are({file: rows for file, (_, rows) in built.items()})
+    declared = {
+        column.name.lower(): column for table, _ in reversed(built.values()) for column in table.columns
+    }
+    parts = [_with_keys(rows, file) for file, (_, rows) in built.items()]
+    rows = _stacked(parts, files[0])
+    if "step" in rows.column_names:
+        rows = merge_steps(rows, [key for key in KEYS if key in rows.column_names])
+    columns = tuple(
+        Column(
+            name, SQL_TYPES[values.type], getattr(declared.get(name.lower()), "description", "From the path.")
+        )
+        for name, values in zip(rows.column_names, rows.columns, strict=True)
+    )
+    first, _ = next(iter(built.values()))
+    more = f" and {len(built) - 1} more." if len(built) > 1 else "."
+    return replace(first, description=first.description.removesuffix(".") + more, columns=columns), rows
+
+
+@contextmanager
+def _saying_each_thing_once() -> Iterator[None]:
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        before = len(said)
+        said.add(record.getMessage())
+        return len(said) > before
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+def _with_keys(rows: pa.Table, file: LogFile) -> pa.Table:
+    is_timed = {"step", "checkpoint"} & set(rows.column_names)
+    for key, name in (("model", file.model), ("checkpoint", None if is_timed else file.checkpoint)):
+        if name is not None and key not in rows.column_names:
+            check_name(name, key)
+            rows = rows.append_column(key, pa.repeat(name, len(rows)))
+    return rows
+
+
+def _say_whose_they_are(tables: dict[LogFile, pa.Table]) -> None:
+    files_of: dict[str, list[LogFile]] = defaultdict(list)
+    for file, rows in tables.items():
+        names = pc.unique(rows["model"]).to_pylist() if "model" in rows.column_names else [file.model]
+        for name in names if "checkpoint" not in _with_keys(rows, file).column_names else ():
+            files_of[name].append(file)
+    if named := [
+        file.model for file, rows in tables.items() if file.model and "model" not in rows.column_names
+    ]:
+        log.info("Models are named after the files' paths: %s.", some_names(list(dict.fromkeys(named))))
+    if shared := [name for name, files in files_of.items() if len(files) > 1]:
+        files = files_of[shared[0]]
+        apart = len({file.model for file in files}) > 1
+        log.log(
+            logging.WARNING if apart else logging.INFO,
+            "%d files are read as one run, %r, and of a repeated step the later file's value counts.%s%s",
+            len(files),
+            shared[0],
+            f" So it is with {len(shared) - 1} more models." if shared[1:] else "",
+            " If each file is a run of its own, pass --model-from-path and no --model." if apart else "",
+        )
+
+
+def _stacked(parts: list[pa.Table], first: LogFile) -> pa.Table:
+    spellings: dict[str, str] = {key: key for key in KEYS if any(key in part.column_names for part in parts)}
+    found: dict[str, dict[int, pa.ChunkedArray]] = defaultdict(dict)
+    for number, part in enumerate(parts):
+        for name, values in zip(part.column_names, part.columns, strict=True):
+            found[spellings.setdefault(name.lower(), name)][number] = values  # SQL ignores case
+    check_size(first.path, sum(map(len, parts)), len(found))
+    columns = {}
+    for name in spellings.values():
+        filled = {number: values for number, values in found[name].items() if values.null_count < len(values)}
+        kind = _common_type(name, {values.type for values in (filled or found[name]).values()})
+        pieces = (
+            filled[n].cast(kind, safe=False).combine_chunks() if n in filled else pa.nulls(len(part), kind)
+            for n, part in enumerate(parts)
+        )
+        columns[name] = pa.chunked_array(pieces, kind)
+    return pa.table(columns)
+
+
+def _common_type(name: str, kinds: set[pa.DataType]) -> pa.DataType:
+    if len(kinds) == 1:
+        return kinds.pop()
+    for narrow, wide in ((pa.int64(), pa.float64()), (pa.date32(), pa.timestamp("us"))):
+        if kinds == {narrow, wide}:
+            return wide
+    types = " and ".join(sorted(SQL_TYPES[kind] for kind in kinds))
+    log.warning("The column %r is %s in different files, so it is stored as text.", name, types)
+    return pa.string()

@@ -1,0 +1,31 @@
+"""A real Trainer's logs, which are written at other steps than its checkpoints."""
+
+import pytest
+from pytest import approx
+from transformers import Trainer, TrainingArguments
+
+from eigenhouse.ingest import ingest_metadata, ingest_sweep
+from tests.support.models import random_ids, tiny_model
+from tests.support.rows import fetch
+
+
+@pytest.mark.slow
+def test_every_checkpoint_gets_its_loss(tmp_path):
+    run, data = tmp_path / "run", [{"input_ids": ids, "labels": ids} for ids in random_ids(16, 12).tolist()]
+    settings = {"max_steps": 12, "logging_steps": 3, "save_steps": 4, "report_to": "tensorboard"}
+    arguments = TrainingArguments(str(run), use_cpu=True, disable_tqdm=True, **settings)
+    trainer = Trainer(tiny_model(), arguments, train_dataset=data)
+    trainer.train()
+    losses = {entry["step"]: entry["loss"] for entry in trainer.state.log_history if "loss" in entry}
+
+    ingest_sweep(run, only="weights")
+    for source, table, name in (
+        (run, "events", "train/loss"),
+        (run / "*/trainer_state.json", "state", "loss"),
+    ):
+        outcome = ingest_metadata(source, table=table)
+        assert (outcome.n_joined, outcome.n_checkpoints, outcome.remarks) == (3, 3, [])
+        chosen = f"table_name = '{table}' and name = '{name}'"
+        assert fetch(f"select step, logged_step, value from checkpoint_metrics where {chosen}") == [
+            approx((saved, logged, losses[logged])) for saved, logged in ((4, 3), (8, 6), (12, 12))
+        ]
