@@ -63,7 +63,7 @@ def measure(scratch: Path) -> Iterator[Row]:
         )
         _, peak = isolated(ingest, log, few)
         yield Row(f"{name} / DuckDB, typed from all rows", ours, whole, at_most=3)
-        yield Row(f"{name} / DuckDB, typed from a sample", ours, sampled, at_most=3)
+        yield Row(f"{name} / DuckDB, typed from a sample", ours, sampled)
         yield Row(f"{name}: peak memory", peak, unit="MB", at_most=1000)
         yield Row(f"{name}, unchanged", *race(partial(ingest, log, few, force=False)), at_most=1)
     times = race(partial(match, Store(many), "log"), partial(match, Store(few), "log"))

@@ -6,7 +6,6 @@ We know the names to look for.
 
 import csv
 import io
-import itertools
 import re
 import statistics
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from eigenhouse.ingest.tabular.cells import plain_name
 RULE = "-–—:"  # as drawn under a Markdown header
 DECORATION = r"(?i)^(```\w*|sep=.?|#( .*)?)$"
 _SEPARATORS = "\t;,|"  # on a tie the first wins: a comma is the likeliest to be part of a value
-_ROWS_SEARCHED = 200
+_LINES_SEARCHED = 200
 
 HeaderTest = Callable[[list[str]], bool]
 
@@ -37,6 +36,7 @@ class Header(NamedTuple):
 
 def find_header(start: str, is_header: HeaderTest) -> Header | None:
     """Return the header in the start of a file. `is_header` knows it by its plain names."""
+    start = "\n".join(start.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED])
     found = [header for separator in _SEPARATORS if (header := _header(start, separator, is_header))]
     best = max(found, key=lambda header: header[:2], default=None)
     # Spaces are so often part of a value that they only part columns when nothing else does.
@@ -67,7 +67,7 @@ def _rows(start: str, separator: str) -> dict[int, list[str]]:
     """Return the first rows that hold something, by their last line."""
     reader, rows = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True), {}
     with suppress(csv.Error):
-        for raw in itertools.islice(reader, _ROWS_SEARCHED):
+        for raw in reader:
             cells = [cell.strip() for cell in raw]
             if "".join(cells).strip(RULE) and (any(cells[1:]) or not re.match(DECORATION, cells[0])):
                 rows[reader.line_num] = cells

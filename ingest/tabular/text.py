@@ -61,7 +61,8 @@ def as_utf8(content: bytes, path: Path) -> bytes:
     text = text.replace("\ufeff", "").replace("\x00", "").rstrip("\x1a")
     if not text or text.isspace():
         raise NoRowsError(f"{path} is empty. Export it again.")
-    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode()
+    clean = (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode()
+    return content if clean == content else clean  # most logs are clean, and one copy is enough
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def _with_keys(rows: pa.Table, file: LogFile) -> pa.Table:
 
 
 def _say_whose_they_are(tables: dict[LogFile, pa.Table]) -> None:
-    files_of: dict[str, list[LogFile]] = defaultdict(list)
+    files_of: dict[str | None, list[LogFile]] = defaultdict(list)
     for file, rows in tables.items():
         names = pc.unique(rows["model"]).to_pylist() if "model" in rows.column_names else [file.model]
         for name in names if "checkpoint" not in _with_keys(rows, file).column_names else ():

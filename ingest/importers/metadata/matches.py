@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 5
 _MOST_SEARCHED = 20  # text columns, at a query each
 _TABLES = """
+    set enable_progress_bar = false;
     create table internal.saved as select model, "checkpoint", phase, step, ordinal from checkpoints;
     create table internal.aliases as from internal.model_aliases;
     create table internal.reached as select model, "checkpoint" from internal.joined_tables;

@@ -28,7 +28,10 @@ def merge_steps(rows: pa.Table, keys: list[str]) -> pa.Table:
 
     The `keys` are the first columns.
     """
-    if rows["step"].null_count or len(rows.select(keys).group_by(keys).aggregate([])) == len(rows):
+    steps = rows["step"]
+    if steps.null_count or pc.all(pc.less(steps[:-1], steps[1:]), min_count=0).as_py():
+        return rows
+    if len(rows.select(keys).group_by(keys).aggregate([])) == len(rows):
         return rows
     # By number: Arrow takes a dot in a name for a nested field.
     numbered = rows.rename_columns([str(number) for number in range(rows.num_columns)])
