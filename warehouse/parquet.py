@@ -43,10 +43,11 @@ def encode(*groups: pa.Table) -> memoryview:
     """Return the Parquet bytes. Only columns that repeat get a dictionary: measurements rarely do."""
     schema = groups[0].schema
     repeating = [f.name for f in schema if pa.types.is_string(f.type) or pa.types.is_integer(f.type)]
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        sink, schema, use_dictionary=repeating, compression="snappy", store_schema=False
-    ) as writer:
+    # A column's recorded range leaves NaN out, and DuckDB would trust it and skip the rows that hold one.
+    floats = [f.name for f in schema if pa.types.is_floating(f.type)]
+    has_nan = any(pc.any(pc.is_nan(rows[name])).as_py() for rows in groups for name in floats)
+    sink, options = pa.BufferOutputStream(), {"use_dictionary": repeating, "write_statistics": not has_nan}
+    with pq.ParquetWriter(sink, schema, compression="snappy", store_schema=False, **options) as writer:
         for rows in groups:
             writer.write_table(rows)
     return memoryview(sink.getvalue()).cast("B")

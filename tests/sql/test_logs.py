@@ -89,6 +89,7 @@ def test_a_loss_that_diverged_is_not_replaced_by_an_earlier_one():
     store_table("log", '{"step": 1, "loss": 2}\n{"step": 2, "loss": NaN}\n{"step": 3}\n', "jsonl", model="m")
     ((_, _, value, step),) = fetch(AT_CHECKPOINTS)
     assert math.isnan(value) and step == 2
+    assert fetch("select step from log where isnan(loss)") == [(2,)]
 
 
 def test_columns_may_have_the_views_own_names(tmp_path):
