@@ -38,6 +38,15 @@ measured as (
         model,
         checkpoint,
         probe,
+        measure,
+        value,
+        'geometry_by_checkpoint' as source
+    from geometry_by_checkpoint unpivot (value for measure in (columns('^(mean|median)_')))
+    union all by name
+    select
+        model,
+        checkpoint,
+        probe,
         'share_' || head_type as measure,
         share as value,
         'head_types_by_checkpoint' as source

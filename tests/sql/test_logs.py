@@ -143,6 +143,13 @@ def study():
     store_table("log", json.dumps(rows), "json")
 
 
+def test_curves_hold_the_geometry():
+    put(qk_geometry=[{"layer": 0, "head": 0, "gap_share": 0.25}])
+    assert fetch("select source, measure, value from curves") == [
+        ("geometry_by_checkpoint", "mean_gap_share", 0.25)
+    ]
+
+
 def test_curves_by_setting(study):
     query = (
         "select setting_value, n_runs, mean, sd, lowest, highest, n_not_finite from curves_by_setting "
