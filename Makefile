@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OLDEST := build/oldest
 PACKAGES := cli demo ingest reports sql warehouse
 QUICK := tests/compatibility tests/sql tests/ingest/engine tests/ingest/activations
 
-.PHONY: install report test quick faults lint types bench docs screenshots clean
+.PHONY: install report test quick faults oldest lint types bench docs screenshots clean
 
 install: $(INSTALLED)
 
@@ -25,6 +26,15 @@ quick: install
 
 faults: install
 	EIGENHOUSE_KILLS=200 $(BIN)/pytest tests/faults -rP --show-capture=stdout
+
+# Each lower bound in pyproject.toml becomes a pin. torch, which is large, stays as in constraints.txt.
+oldest:
+	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
+	sed -nE '/^dependencies|optional-dependencies/,/^dev/s/.*"([a-z0-9_-]+)(\[.*\])?>=([^"]+)".*/\1==\3/p' pyproject.toml \
+		| grep -v '^torch=' > $(OLDEST)/pins.txt
+	grep '^torch=' constraints.txt >> $(OLDEST)/pins.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[dev]'
+	$(OLDEST)/bin/python -m pytest $(ONLY)
 
 lint: install types
 	$(BIN)/ruff check .

@@ -3,7 +3,8 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -16,14 +17,24 @@ def quiet() -> Iterator[None]:
     from transformers.utils import logging as theirs
 
     level = theirs.get_verbosity()
-    hook = theirs.set_tqdm_hook(lambda _, given, named: theirs.EmptyTqdm(*given, **named))
     theirs.set_verbosity(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _without_bars(theirs), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         theirs.set_verbosity(level)
-        theirs.set_tqdm_hook(hook)
+
+
+@contextmanager
+def _without_bars(theirs: Any) -> Iterator[None]:
+    with ExitStack() as undo:
+        if hasattr(theirs, "set_tqdm_hook"):
+            hook = theirs.set_tqdm_hook(lambda _, given, named: theirs.EmptyTqdm(*given, **named))
+            undo.callback(theirs.set_tqdm_hook, hook)
+        else:  # an older transformers, whose public switch would change huggingface_hub's bars too
+            undo.callback(setattr, theirs, "_tqdm_active", theirs.is_progress_bar_enabled())
+            theirs._tqdm_active = False
+        yield
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -86,7 +87,6 @@ def download(repo: Repo, name: str, commit: str, *, cache: Path | None = None, s
 @contextmanager
 def _explaining(repo: Repo) -> Iterator[None]:
     """Turn the Hub's failures into messages."""
-    import httpx2
     from huggingface_hub import errors
 
     own = errors.HFValidationError, errors.FileMetadataError, errors.EntryNotFoundError, JSONDecodeError
@@ -103,7 +103,7 @@ def _explaining(repo: Repo) -> Iterator[None]:
             "Data integrity",
         )
         is_cut = any(sign in str(error) for sign in signs) or type(error).__module__ == "hf_xet"
-        if is_cut or isinstance(error, (httpx2.HTTPError, ConnectionError, TimeoutError, *own)):
+        if is_cut or isinstance(error, (_http().HTTPError, ConnectionError, TimeoutError, *own)):
             raise _explain(repo, error) from raised
         raise
 
@@ -122,19 +122,24 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+def _http() -> Any:
+    """Return the HTTP library whose errors huggingface_hub lets through."""
+    from huggingface_hub import __version__
+
+    return importlib.import_module("httpx" if __version__.startswith("1.") else "httpx2")
+
+
 def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _cannot_connect(error: BaseException) -> bool:
-    import httpx2
-
-    kinds = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol
+    http = _http()
+    kinds = http.ConnectError, http.ConnectTimeout, http.ProxyError, http.UnsupportedProtocol
     return isinstance(error, (*kinds, TimeoutError, ConnectionRefusedError))
 
 
 def _may_pass(error: BaseException) -> bool:
-    import httpx2
     from huggingface_hub import constants, errors
 
     if isinstance(error, errors.OfflineModeIsEnabled):
@@ -143,7 +148,7 @@ def _may_pass(error: BaseException) -> bool:
         return status in (408, 429) or status >= 500
     if _cannot_connect(error):
         return constants.ENDPOINT in _answered
-    return isinstance(error, httpx2.TransportError)
+    return isinstance(error, _http().TransportError)
 
 
 def _asked_wait(error: BaseException) -> float:
@@ -185,7 +190,7 @@ def _explain(repo: Repo, error: BaseException) -> EigenhouseError:
     if isinstance(error, errors.GatedRepoError):
         page = f"{constants.ENDPOINT}/{'datasets/' if repo.kind == 'dataset' else ''}{repo.id}"
         return HubRefusal(f"{repo.id} is gated. Accept its terms at {page}, then {_LOG_IN}.")
-    if isinstance(error, errors.EgressLimitError):
+    if isinstance(error, getattr(errors, "EgressLimitError", ())):  # older releases lack it
         return HubRefusal(
             f"The Hub refuses {repo.id}: your account has used up its download allowance. Raise it, or wait."
         )

@@ -83,7 +83,8 @@ class _Run:
         return EigenhouseError(
             f"This {self._config.model_type} model does not send each layer's queries and keys through "
             f"transformers' attention interface (it was called {seen}), so they cannot be seen. "
-            f"You can {WEIGHTS_ALONE}, or save the vectors yourself for `ingest captures`."
+            f"A newer transformers may. You can also {WEIGHTS_ALONE}, or save the vectors "
+            "yourself for `ingest captures`."
         )
 
 
