@@ -1,5 +1,7 @@
 """The type of a column of text, judged from all of its cells."""
 
+import unicodedata
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -68,7 +70,11 @@ def clean_text(cells: Cells) -> pa.ChunkedArray:
     """Return text with one spelling for each accent and for the space."""
     if not _some(pc.invert(pc.string_is_ascii(cells.text))):
         return cells.text
-    return pc.utf8_normalize(pc.replace_substring_regex(cells.text, r"\p{Zs}", " "), "NFC")
+    text = pc.replace_substring_regex(cells.text, r"\p{Zs}", " ")
+    # Asked for NFC, the `utf8_normalize` of Arrow 21 leaves accents apart from their letters.
+    distinct = text.unique().drop_null()
+    composed = pa.array([unicodedata.normalize("NFC", cell) for cell in distinct.to_pylist()], text.type)
+    return pa.chunked_array([composed]).take(pc.index_in(text, distinct))
 
 
 def infer(cells: Cells, decimal: str) -> pa.ChunkedArray:
