@@ -1,6 +1,7 @@
 """Tiny random models of every family, and a tokenizer for them, built with no download."""
 
 import copy
+import importlib
 
 import numpy as np
 
@@ -146,3 +147,11 @@ def save_ids(path, ids=None):
     """Save `ids`, or `random_ids()`, for `--token-ids`, and return the path."""
     np.save(path, random_ids() if ids is None else ids)
     return path
+
+
+def is_beyond_transformers(family):
+    """Whether this is a family that the installed transformers is too old to show the attention of."""
+    if (model_type := str(family).partition("-")[0]) not in ("falcon", "gptj", "stablelm"):
+        return False
+    module = importlib.import_module(f"transformers.models.{model_type}.modeling_{model_type}")
+    return not all(hasattr(module, name) for name in ("ALL_ATTENTION_FUNCTIONS", "create_causal_mask"))

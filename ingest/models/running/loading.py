@@ -28,6 +28,8 @@ def load_model(source: Path | LiveModel, options: ModelOptions) -> Any:
         return unwrap(source.model)
     config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
     dtype = _dtype(config, options)
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        config._attn_implementation = "eager"  # an older transformers would pick sdpa, and drop the cap
     with quiet(), _building(config), torch.random.fork_rng([]):
         if isinstance(source, Path) and options.random_init is None:
             model = _trained(source, config, dtype)

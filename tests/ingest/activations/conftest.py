@@ -5,7 +5,7 @@ import pytest
 
 from eigenhouse.ingest import ingest_model
 from eigenhouse.warehouse import connect
-from tests.support.models import save_ids, save_model
+from tests.support.models import is_beyond_transformers, save_ids, save_model
 
 
 class Stored:
@@ -44,3 +44,10 @@ def measure(tmp_path):
 def llama(tmp_path_factory):
     """The folder of a tiny Llama with its tokenizer. Do not change it."""
     return save_model(tmp_path_factory.mktemp("models") / "llama")
+
+
+@pytest.fixture(autouse=True)
+def within_transformers(request):
+    family = getattr(getattr(request.node, "callspec", None), "params", {}).get("family")
+    if is_beyond_transformers(family):
+        pytest.skip(f"this transformers cannot capture {family}")

@@ -7,7 +7,7 @@ import torch
 from eigenhouse.ingest.models.running.tap import tapped
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.attention import head_reference, joint_reference, spied
-from tests.support.models import FAMILIES, random_ids, tiny_model
+from tests.support.models import FAMILIES, is_beyond_transformers, random_ids, tiny_model
 
 CONTEXT = 40  # past the sliding windows, and past the length where scaled rotations change
 UNROTATED = {"gpt2", "opt", "bloom", "falcon-alibi", "bert"}
@@ -88,11 +88,20 @@ def test_an_unlisted_family_that_calls_the_interface_works(family, measure, tmp_
 
 @pytest.mark.parametrize(
     ("family", "settings"),
-    [("mpt", {}), ("gpt_neo", {"attention_types": [[["global", "local"], 1]]})],
+    [("mpt", {}), ("gpt_neo", {"num_layers": 2, "attention_types": [[["global", "local"], 1]]})],
 )
 def test_a_family_that_bypasses_the_interface_is_refused(family, settings, measure, warehouse):
     with pytest.raises(EigenhouseError, match=f"This {family} model does not send .* attention interface"):
         measure(tiny_model(family, **settings))
+    assert not list(warehouse.rglob("*.parquet"))
+
+
+@pytest.mark.parametrize("name", ["falcon", "gptj", "stablelm"])
+def test_a_family_that_an_older_transformers_hides_is_refused_by_name(name, measure, warehouse):
+    if not is_beyond_transformers(name):
+        pytest.skip("this transformers captures it; `make oldest` runs this")
+    with pytest.raises(EigenhouseError, match=f"(?i)this {name} model"):
+        measure(tiny_model(name, hidden_size=64))
     assert not list(warehouse.rglob("*.parquet"))
 
 
