@@ -1,5 +1,6 @@
 """The settings that all analyzers share: which probe to run, and how to open the model."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +14,15 @@ from eigenhouse.warehouse.errors import EigenhouseError
 
 Length = Annotated[StrictInt, Field(ge=2)]
 _BOTH = ("weights", "activations")
+
+
+def parse_size(size: str | int) -> int:
+    """Return the bytes in a size such as `2.5GB`, `8G` or `512MiB`. Only a unit with an `i` is binary."""
+    found = re.fullmatch(r"\s*([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    power = " kmgt".index(found[2] or " ") if found else 0
+    if not found or (n_bytes := int(float(found[1]) * (1024 if found[3] else 1000) ** power)) < 10**6:
+        raise EigenhouseError(f"--max-memory is {size!r}. Give a size with its unit, such as 8GB or 512MiB.")
+    return n_bytes
 
 
 @dataclass(frozen=True, kw_only=True, config=CONFIG)
@@ -85,4 +95,10 @@ class ModelOptions(ProbeOptions):
         Index | None,
         Field(description="Measure the same architecture untrained, as its own model."),
         Use(_BOTH, metavar="SEED"),
+    ] = None
+    max_memory: Annotated[
+        str | int | None,
+        AfterValidator(lambda size: None if size is None else parse_size(size)),
+        Field(description="Memory to run the model in, such as 8GB. Default: what is free."),
+        Use(typed=str, metavar="SIZE"),
     ] = None

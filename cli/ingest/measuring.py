@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 _ANALYZER = typer.Option(
-    help="Also run this analyzer; repeatable. Naming a default one runs only those named."
+    help="Also run this analyzer, or all; repeatable. Naming a default one runs only those named."
 )
 
 

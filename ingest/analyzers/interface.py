@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 from eigenhouse.ingest.models.running.observer import Watcher
 from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.settings import built, declared, recorded, use_of
+from eigenhouse.warehouse.jobs import Finding
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from eigenhouse.ingest.analyzers.options import Options
     from eigenhouse.ingest.analyzers.subject import Subject
-    from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, ProbeFacts
+    from eigenhouse.warehouse.jobs import CheckpointFacts, ProbeFacts
     from eigenhouse.warehouse.schema import Table
+
+NOT_APPLICABLE = "not_applicable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,11 @@ class Result:
     probe_facts: ProbeFacts | None = None
     probe_suffix: str = ""  # names a second probe from the same pass, such as "-pre-rope"
     checkpoint_facts: CheckpointFacts | None = None  # what running the model showed and its files did not
+
+
+def left_out(reason: str) -> Result:
+    """Return the result of an analyzer that does not apply. It is stored, so that a rerun knows."""
+    return Result({}, [Finding(NOT_APPLICABLE, reason)])
 
 
 class Observer(Watcher):

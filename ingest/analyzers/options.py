@@ -15,6 +15,8 @@ from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.settings import declared
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 
+ALL = "all"
+
 
 @dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))  # built at once, for its signature
 class Options(PcaSettings, ModelOptions):
@@ -34,7 +36,19 @@ def every_option() -> dict[str, FieldInfo]:
 def named_analyzers(names: str | Sequence[str] | None) -> list[Analyzer]:
     """Return the analyzers of those names, by default the default pair."""
     listed = DEFAULT_ANALYZERS if names is None else [names] if isinstance(names, str) else names
+    if _asks_for_all(listed):
+        listed = [*(name for name in listed if name != ALL), *DEFAULT_ANALYZERS, *AnalyzerRegistry.names()]
     return [AnalyzerRegistry.get(name) for name in dict.fromkeys(listed)]
+
+
+def optional_analyzers(names: Sequence[str] | None) -> frozenset[str]:
+    """Return the analyzers that only `all` asks for, which are left out where they do not apply."""
+    everything = AnalyzerRegistry.names() if names and _asks_for_all(names) else ()
+    return frozenset(everything).difference(names or (), DEFAULT_ANALYZERS)
+
+
+def _asks_for_all(names: Sequence[str]) -> bool:
+    return ALL in names and ALL not in AnalyzerRegistry.names()  # a user's analyzer keeps its name
 
 
 def make_options(**given: Any) -> Options:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from eigenhouse.ingest.analyzers.interface import Analyzer, Result, settings_of
+from eigenhouse.ingest.analyzers.interface import Analyzer, Result, left_out, settings_of
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.base import Source
 
 if TYPE_CHECKING:
     from eigenhouse.ingest.analyzers.options import Options
+    from eigenhouse.ingest.models.running.placement import Placement
     from eigenhouse.ingest.models.weights import Weights
     from eigenhouse.ingest.probes.tokens import Tokens
 
@@ -42,7 +43,7 @@ class Subject:
         from eigenhouse.ingest.models.running.loading import load_model
 
         self.check_memory()
-        return load_model(self._fetch(), self.options)
+        return load_model(self._fetch(), self.options, self._placement)
 
     @functools.cached_property
     def tokens(self) -> Tokens:
@@ -54,20 +55,31 @@ class Subject:
 
     def check_memory(self) -> None:
         """Refuse a model that will not fit, from its config alone and so before its weights are fetched."""
+        _ = self._placement
+
+    @functools.cached_property
+    def _placement(self) -> Placement:
         from eigenhouse.ingest.models.running.loading import check_memory
 
         estimates = [a.held_bytes for a in self._analyzers if hasattr(a, "held_bytes")]
-        check_memory(
+        return check_memory(
             self._fetch(weights=False), self.options, lambda c: sum(e(c, self.options) for e in estimates)
         )
 
-    def _observed(self, analyzers: Sequence[Any]) -> list[Sequence[Result]]:
-        """Run the probe once, and return the results of each analyzer's observer."""
+    def _observed(self, analyzers: Sequence[Any], optional: Collection[str] = ()) -> list[Sequence[Result]]:
+        """Run the probe once, and return the results of each analyzer's observer.
+
+        One that is named in `optional` and does not apply to the model gives a result that says so.
+        """
         from eigenhouse.ingest.models.running.runner import run_probe
 
         observers = [analyzer.observe(self) for analyzer in analyzers]
-        run_probe(self.model, self.tokens, self.options.layers, observers)
-        return [observer.results() for observer in observers]
+        dropped = run_probe(
+            *(self.model, self.tokens, self.options.layers, observers),
+            optional=[one for one, a in zip(observers, analyzers, strict=True) if a.name in optional],
+            forward_tokens=self._placement.forward_tokens,
+        )
+        return [[left_out(dropped[one])] if one in dropped else one.results() for one in observers]
 
     def _fetch(self, *, weights: bool = True, tokenizer: bool = False) -> Path | LiveModel:
         fetched = self._source.fetch(

@@ -11,15 +11,25 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eigenhouse.ingest.analyzers.interface import Analyzer, Result, job_settings, shares_the_pass
-from eigenhouse.ingest.analyzers.options import Options, named_analyzers
+from eigenhouse.ingest.analyzers.interface import (
+    NOT_APPLICABLE,
+    Analyzer,
+    Result,
+    job_settings,
+    left_out,
+    shares_the_pass,
+)
+from eigenhouse.ingest.analyzers.options import Options, named_analyzers, optional_analyzers
 from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS, RESERVED, built_ins
 from eigenhouse.ingest.analyzers.subject import Subject
 from eigenhouse.ingest.engine.failures import Damaged, as_failure
 from eigenhouse.ingest.engine.replacing import twin_key
 from eigenhouse.ingest.engine.unit import Unit
+from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.probes import carrying
 from eigenhouse.ingest.probes.identity import ProbeIdentity, identify_probe
+from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.downloads import Download
 from eigenhouse.ingest.sources.local import LocalSource
@@ -35,6 +45,7 @@ class Pass(NamedTuple):
     options: Options
     analyzers: Sequence[Analyzer]  # those that need the probe come first, so that a bad one stores nothing
     probe: ProbeIdentity | None
+    is_trial: bool = False  # nobody asked for the probe, so if it cannot be run the weights are enough
 
     def key(self, model: str | None, checkpoint: str | None, analyzer: Analyzer) -> JobKey:
         probe = self.probe and analyzer.needs == "activations" and (self.options.probe or self.probe.name)
@@ -54,7 +65,12 @@ def make_pass(source: Source, options: Options) -> Pass:
         return Pass(options, on_probe + on_weights, identify_probe(options) if on_probe else None)
     inputs = (options.text, options.dataset, options.token_ids, options.repeated_tokens)
     given_probe = any((*inputs, options.probe, options.pre_rope, options.skip_first))
-    asked = any(given_probe or analyzer.name not in DEFAULT_ANALYZERS for analyzer in on_probe)
+    unnamed = {*DEFAULT_ANALYZERS, *optional_analyzers(options.analyzers)}
+    asked = any(given_probe or analyzer.name not in unnamed for analyzer in on_probe)
+    if isinstance(source, LiveModel) and source.is_own and on_probe and options.random_init is None:
+        is_trial = not asked and bool(on_weights)
+        if not is_trial or source.text_reader is not None:
+            return Pass(options, on_probe + on_weights, identify_probe(options), is_trial)
     if asked or not on_weights or options.random_init is not None:
         raise EigenhouseError(
             f"{source.origin} cannot be run: it is not a transformers model with a config.json. "
@@ -119,6 +135,13 @@ class CheckpointUnit(Unit):
         known = stored.checkpoint_facts.get("weights_hash")
         return self.run_holds is None and known is not None and known == self._weights_hash
 
+    def settles_for(self, stored: Manifest) -> bool:
+        # What `all` left out is tried again once it is named, so that the user is told.
+        name = stored.key.analyzer
+        return not stored.memo.get(NOT_APPLICABLE) or any(
+            name in optional_analyzers(one.options.analyzers) for one in self.passes
+        )
+
     def is_gone(self) -> bool:
         return isinstance(self.source, LocalSource) and self.source.is_gone()
 
@@ -157,10 +180,20 @@ class CheckpointUnit(Unit):
                     one.key(self.model, self.checkpoint, analyzer): analyzer for analyzer in one.analyzers
                 }
                 if todo := {key: analyzer for key, analyzer in keys.items() if key in self.todo}:
-                    yield from self._measure(one, todo, ahead)
+                    yield from self._try(one, todo, ahead)
         except Exception as error:
             failure = as_failure(error)
             raise type(failure)(self._download.describe(failure.reason), failure.fault) from failure.__cause__
+
+    def _try(self, one: Pass, todo: dict[JobKey, Analyzer], ahead: Callable[[], None]) -> Iterator[Job]:
+        jobs = self._measure(one, todo, ahead)
+        if one.is_trial and any(key.probe for key in todo):
+            try:
+                yield next(jobs)
+            except EigenhouseError as error:
+                log.warning("Only the weights of %s are measured. %s", self, error)
+                jobs = self._measure(one, {key: todo[key] for key in todo if not key.probe}, ahead)
+        yield from jobs
 
     def _measure(self, one: Pass, todo: dict[JobKey, Analyzer], ahead: Callable[[], None]) -> Iterator[Job]:
         subject = Subject(self._download.source, one.options, list(todo.values()))
@@ -175,8 +208,13 @@ class CheckpointUnit(Unit):
         ahead()
         facts = _facts(subject, must_read=not all(key.probe for key in todo))
         observing = [key for key, analyzer in todo.items() if key.probe and shares_the_pass(analyzer)]
-        observed = subject._observed([todo[key] for key in observing]) if observing else []
-        others = ((key, analyzer.analyze(subject)) for key, analyzer in todo.items() if key not in observing)
+        optional = optional_analyzers(one.options.analyzers)
+        observed = subject._observed([todo[key] for key in observing], optional) if observing else []
+        others = (
+            (key, _analyzed(analyzer, subject, optional))
+            for key, analyzer in todo.items()
+            if key not in observing
+        )
         for key, results in itertools.chain(zip(observing, observed, strict=True), others):
             # The main result goes last and names its twins, so it is current only once all are stored.
             suffixes = [result.probe_suffix for result in results if result.probe_suffix]
@@ -200,7 +238,14 @@ class CheckpointUnit(Unit):
         twins: list[str],
     ) -> Job:
         if not any(len(rows) for rows in result.rows.values()):
-            raise EigenhouseError(f"{key} found nothing to measure. Check --layers and the model's files.")
+            if key.analyzer not in optional_analyzers(subject.options.analyzers):
+                raise EigenhouseError(
+                    f"{key} found nothing to measure. Check --layers and the model's files."
+                )
+            reason = next(
+                (f.message for f in result.findings if f.kind == NOT_APPLICABLE), "It found nothing."
+            )
+            result = left_out(f"The analyzer {key.analyzer} is left out. {reason}")
         seen = asdict(result.checkpoint_facts or CheckpointFacts())
         probe_facts = result.probe_facts or (subject.tokens.facts if key.probe else None)
         if probe_facts and key.probe and probe_facts.source == subject.tokens.identity.source:
@@ -212,7 +257,7 @@ class CheckpointUnit(Unit):
         job = self.job(
             key,
             result.rows,
-            {"suffixes": twins, "built_in": is_built_in},
+            {"suffixes": twins, "built_in": is_built_in, **({} if result.rows else {NOT_APPLICABLE: True})},
             checkpoint_facts=replace(
                 facts, **{name: value for name, value in seen.items() if value is not None}
             ),
@@ -229,6 +274,15 @@ class CheckpointUnit(Unit):
     @functools.cached_property
     def _weights_hash(self) -> str | None:
         return _facts(Subject(self.source, self.passes[0].options), must_read=False).weights_hash
+
+
+def _analyzed(analyzer: Analyzer, subject: Subject, optional: frozenset[str]) -> Sequence[Result]:
+    try:
+        return analyzer.analyze(subject)
+    except Inapplicable as reason:
+        if analyzer.name not in optional:
+            raise
+        return [left_out(str(reason))]
 
 
 def _facts(subject: Subject, *, must_read: bool) -> CheckpointFacts:

@@ -57,4 +57,5 @@ def _current(store: Store, unit: Unit, key: JobKey) -> list[JobKey]:
     if main is None or main.fingerprint != unit.fingerprint(key) or is_outdated(main):
         return []
     twins = [twin_key(key, suffix) for suffix in main.memo.get("suffixes", ())]
-    return [*twins, key] if all(store.is_current(twin, main.fingerprint) for twin in twins) else []
+    is_whole = all(store.is_current(twin, main.fingerprint) for twin in twins)
+    return [*twins, key] if is_whole and unit.settles_for(main) else []

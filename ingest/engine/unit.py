@@ -65,6 +65,10 @@ class Unit:
         """Return whether a job came from the same content, wherever that was."""
         return stored.memo.get("digest") == self.digest
 
+    def settles_for(self, stored: Manifest) -> bool:
+        """Return whether a job that is otherwise current answers what is asked."""
+        return True
+
     def is_gone(self) -> bool:
         """Return whether the input has been deleted."""
         return False

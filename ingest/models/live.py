@@ -24,6 +24,11 @@ def unwrap(model: Any) -> Any:
     return model
 
 
+def is_bridge(model: Any) -> bool:
+    """Return whether a model is TransformerLens's bridge, which answers for the model inside it."""
+    return any(kind.__name__ == "TransformerBridge" for kind in type(model).__mro__)
+
+
 @dataclass(frozen=True, eq=False)
 class LiveModel:
     """A `torch.nn.Module` or state dict, with the tokenizer that a text probe needs. It is a `Source`."""
@@ -43,7 +48,26 @@ class LiveModel:
 
     @property
     def runnable(self) -> bool:
-        return hasattr(unwrap(self.model), "set_attn_implementation")
+        model = unwrap(self.model)
+        return hasattr(model, "set_attn_implementation") and not is_bridge(model)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a module that transformers did not make."""
+        return callable(self.model) and not self.runnable
+
+    @property
+    def text_reader(self) -> Any:
+        """The tokenizer that was given, or else the one that a bridge carries."""
+        carries = self.tokenizer is None and is_bridge(self.model)
+        return self.model.tokenizer if carries else self.tokenizer
+
+    @functools.cached_property
+    def to_run(self) -> Any:
+        """The transformers model, or a stand-in for any other module."""
+        from eigenhouse.ingest.models.running.own import OwnModel
+
+        return OwnModel(unwrap(self.model)) if self.is_own else unwrap(self.model)
 
     def stamp(self) -> str:
         return self._digest

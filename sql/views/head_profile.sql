@@ -1,6 +1,6 @@
 -- What does each query head do on a probe, and how many dimensions do its own weights use?
 -- `pr_*` are participation ratios. Those of K and V belong to its key/value head; those of QK and OV
--- need the `circuits` analyzer.
+-- need the `circuits` analyzer, and the attention scores need `attention`.
 -- Grain: model, checkpoint, probe, layer, head
 -- Columns:
 --   head_type: `position_dominated`, `q_positional`, `k_positional`, `mixed` or `content_focused`.
@@ -71,7 +71,16 @@ select
     shared.pr_v,
     own.pr_o,
     own.pr_qk,
-    own.pr_ov
+    own.pr_ov,
+    previous_token,
+    first_token,
+    same_token,
+    duplicate_token,
+    induction,
+    entropy,
+    mean_distance,
+    max_logit
 from heads
 left join spectra as own using (model, checkpoint, layer, head)
-left join key_value_spectra as shared using (model, checkpoint, layer, kv_head);
+left join key_value_spectra as shared using (model, checkpoint, layer, kv_head)
+left join head_attention using (model, checkpoint, probe, layer, head);

@@ -23,6 +23,10 @@ def spectrum(matrix, ratio, layer=None, **more):
 def test_every_grain_is_a_unique_key(warehouse):
     publish_suite(warehouse, [Shape("a", 3, 2, 8, (0, 10, 143_000)), Shape("b", 12, 4, 8)])
     put("a", "step10", "second", qk_pca=[head()])
+    at = {"layer": 0, "head": 0}
+    attention = {"head_attention": [at], "head_plasticity": [at | {"bucket": 1}]}
+    attention |= {"attention_by_distance": [at | {"min_distance": 0}], "residual_spectra": [{"layer": 0}]}
+    put("a", "step10", "second", analyzer="others", probe_loss=[{"bucket": 0}], **attention)
     store_table("log", "model,step,loss\na,0,3\na,7,2\na,7,1\n")
     store_table("runs", "model,lr\na,0.1\nb,0.1\n")
     with connect() as connection:

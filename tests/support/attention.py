@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import entr
 from scipy.stats import pearsonr
 from sklearn.decomposition import PCA
 from torch.overrides import TorchFunctionMode
@@ -73,3 +74,32 @@ def joint_reference(queries, keys, n_components=3):
     pca.components_ *= sign[:, None]
     separation = (along_q.mean(1) - along_k.mean(1)) ** 2 / (along_q.var(1) + along_k.var(1))
     return np.column_stack([pca.explained_variance_ratio_, sign * r_q, sign * r_k, separation]), pca
+
+
+SCORES = "previous_token, first_token, same_token, duplicate_token, induction, entropy, mean_distance"
+
+
+def eager_weights(model, ids):
+    """Return transformers' own attention, as (layers, sequences, heads, tokens, tokens)."""
+    model.set_attn_implementation("eager")
+    with torch.no_grad():
+        return (
+            torch.stack(model(input_ids=torch.as_tensor(ids), output_attentions=True).attentions)
+            .double()
+            .numpy()
+        )
+
+
+def attention_reference(weights, ids, rows=None):
+    """Return the `SCORES` of each head, from one layer's weights."""
+    found = [[] for _ in range(7)]
+    for sequence, tokens in zip(weights, ids, strict=True):
+        for t in range(1, len(tokens)) if rows is None else rows:
+            row, copies = sequence[:, t], np.flatnonzero(tokens[:t] == tokens[t])
+            values = {0: row[:, t - 1], 1: row[:, 0], 2: row[:, t], 5: entr(row).sum(1)}
+            values[6] = row @ abs(t - np.arange(len(tokens)))
+            if len(copies):
+                values |= {3: row[:, copies].sum(1), 4: row[:, copies + 1].sum(1)}
+            for column, value in values.items():
+                found[column].append(value)
+    return np.column_stack([np.mean(values, axis=0) for values in found])

@@ -50,7 +50,7 @@ class _LayerFit:
 def make_results(recording: Recording, tokens: Tokens, options: PcaSettings) -> list[Result]:
     """Return the result after rotation and, if it was asked for and can be had, the one before."""
     records = recording.layers
-    findings = [*tokens.findings, *_rotation_findings(records, options)]
+    findings = [*tokens.findings, *_rotation_findings(recording, options)]
     after = {layer: record.after for layer, record in records.items()}
     # Where a layer does not rotate, before is the same as after.
     before = {
@@ -191,7 +191,8 @@ def _component_findings(fits: Iterable[_LayerFit], options: PcaSettings) -> list
     return [Finding("few_components", message)]
 
 
-def _rotation_findings(records: dict[int, LayerRecord], options: PcaSettings) -> list[Finding]:
+def _rotation_findings(recording: Recording, options: PcaSettings) -> list[Finding]:
+    records = recording.layers
     wanted = {"the RoPE-only control": options.rope_control, "the vectors before rotation": options.pre_rope}
     left_out = " and ".join(name for name, asked in wanted.items() if asked)
     unverified = [
@@ -201,6 +202,8 @@ def _rotation_findings(records: dict[int, LayerRecord], options: PcaSettings) ->
     findings = []
     if unverified and left_out:
         message = f"The rotation of layers {unverified} could not be verified, so they lack {left_out}."
+        if recording.hides_rotation:
+            message = f"Only a transformers model shows whether and how it rotates, so this lacks {left_out}."
         findings.append(Finding("rope_unverified", message))
     if options.forecast and unforecast:
         message = f"No rotary module was found for layers {unforecast}, so they have no forecast."

@@ -46,6 +46,7 @@ class Recording:
     sample: Sample
     n_layers: int
     device: str
+    hides_rotation: bool  # the model is not transformers', so only the end result of any rotation shows
 
 
 class Vectors:

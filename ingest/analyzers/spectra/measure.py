@@ -11,6 +11,7 @@ from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_find
 from eigenhouse.ingest.devices import choose_device
 from eigenhouse.ingest.math.spectra import MAX_VALUES, product_singular_values
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION
+from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.models.weights.checkpoint import Weights
 from eigenhouse.ingest.models.weights.matrix import Matrix, joined, spectrum
 from eigenhouse.ingest.models.weights.parallel import in_parallel
@@ -45,7 +46,7 @@ def measure_circuits(weights: Weights, options: ModelOptions) -> Result:
     """Return the spectra of `W_Q^T W_K` and `W_O W_V` for each query head."""
     matrices = _attention(weights, options, "circuits")
     if any(matrix.is_update for matrix in matrices):
-        raise EigenhouseError(
+        raise Inapplicable(
             "An adapter's circuits depend on its base model. Merge the two, or leave out --analyzer circuits."
         )
     at = {(matrix.layer, matrix.name): matrix for matrix in matrices}
@@ -61,7 +62,7 @@ def measure_circuits(weights: Weights, options: ModelOptions) -> Result:
 def _attention(weights: Weights, options: ModelOptions, analyzer: str) -> list[Matrix]:
     if matrices := [m for m in weights.matrices(options.layers) if m.name in ATTENTION and m._heads]:
         return matrices
-    raise EigenhouseError(
+    raise Inapplicable(
         f"The analyzer {analyzer} needs attention heads, and {weights._tower.doubt or 'there are none'}. "
         "Leave it out."
     )

@@ -14,14 +14,17 @@ _COUNTING_FROM_PADDING = ("camembert", "data2vec-text", "roberta", "xlm-roberta"
 _LAYERS_WITHOUT_ATTENTION = ("conv", "linear_attention", "mamba", "mlp", "moe", "recurrent")
 
 
-def _split_bloom(attention: Any, fused: Tensor) -> tuple[Tensor, Tensor]:
+def _split_bloom(attention: Any, fused: Tensor, given: dict[str, Any]) -> tuple[Any, ...]:
     heads = fused.unflatten(-1, (attention.num_heads, 3, -1)).transpose(1, 2)
-    return heads[..., 0, :], heads[..., 1, :]
+    bias = attention.beta * given["alibi"].unflatten(0, heads.shape[:2])
+    keywords = {"scaling": attention.inv_norm_factor, "position_bias": bias}
+    return heads[..., 0, :], heads[..., 1, :], given["attention_mask"], keywords
 
 
 # Attention classes that bypass the attention interface: the child whose output holds the queries and keys,
-# and how to split that output into two tensors of (batch, heads, tokens, d).
-FUSED_PROJECTIONS: dict[str, tuple[str, Callable[[Any, Tensor], tuple[Tensor, Tensor]]]] = {
+# and how to get from that output and the module's arguments what the interface would be given: queries and
+# keys of (batch, heads, tokens, d), the mask and the keywords.
+FUSED_PROJECTIONS: dict[str, tuple[str, Callable[[Any, Tensor, dict[str, Any]], tuple[Any, ...]]]] = {
     "BloomAttention": ("query_key_value", _split_bloom),
 }
 
@@ -52,3 +55,23 @@ def attention_layers(config: Any) -> list[int]:
     kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
     skipped = {layer for layer, kind in enumerate(kinds) if kind in _LAYERS_WITHOUT_ATTENTION}
     return [layer for layer in range(config.num_hidden_layers) if layer not in skipped]
+
+
+def layer_list(model: Any, config: Any) -> tuple[str, list[Any]] | None:
+    """Return the name and members of the container that holds the layers that a text config describes."""
+    from torch import nn
+
+    found: list[tuple[int, str, list[Any]]] = []
+
+    def search(module: Any, name: str, is_text: bool) -> None:
+        own, members = vars(module).get("config"), list(module.children())
+        is_text = own is config if hasattr(own, "model_type") else is_text
+        is_list = isinstance(module, nn.ModuleList | nn.ModuleDict | nn.Sequential)
+        if is_text and is_list and len(members) == config.num_hidden_layers:
+            found.append((sum(parameter.numel() for parameter in module.parameters()), name, members))
+            return
+        for child_name, child in module.named_children():
+            search(child, f"{name}.{child_name}".lstrip("."), is_text)
+
+    search(model, "", True)
+    return max(found, key=lambda entry: entry[0])[1:] if found else None

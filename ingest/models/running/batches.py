@@ -1,6 +1,6 @@
 """Cutting a probe into forward passes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from eigenhouse.ingest.math.jackknife import MAX_GROUPS
 from eigenhouse.ingest.probes.token_ids import Ids
 from eigenhouse.ingest.probes.tokens import Tokens
+
+BATCH_TOKENS = {"cpu": 1024, "gpu": 8192}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +31,15 @@ def make_batches(tokens: Tokens, batch_tokens: int) -> Iterator[Batch]:
             for start in range(0, len(members), size):
                 rows = members[start : start + size]
                 yield Batch(tokens.ids[rows, :length], rows, group)
+
+
+def join_batches(batches: Iterable[Batch], batch_tokens: int) -> Iterator[list[Batch]]:
+    """Yield runs of batches of one length that fit in one forward pass together."""
+    held: list[Batch] = []
+    for batch in batches:
+        n_tokens = batch.ids.size + sum(other.ids.size for other in held)
+        if held and (n_tokens > batch_tokens or batch.ids.shape[1] != held[0].ids.shape[1]):
+            yield held
+            held = []
+        held.append(batch)
+    yield held

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eigenhouse.ingest.foreign import explained, quiet
-from eigenhouse.ingest.models.live import LiveModel, unwrap
+from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -28,7 +28,7 @@ class ByContent:
 
 def load_config(source: Path | LiveModel) -> Any:
     """Return the transformers config of a model that can be run on tokens alone. Copy it to change it."""
-    config = unwrap(source.model).config if isinstance(source, LiveModel) else _read_config(source)
+    config = source.to_run.config if isinstance(source, LiveModel) else _read_config(source)
     text = config.get_text_config()
     sized = all(isinstance(getattr(text, name, None), int) for name in ("vocab_size", "num_hidden_layers"))
     if getattr(config, "is_encoder_decoder", False) or not sized:

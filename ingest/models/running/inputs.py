@@ -99,7 +99,7 @@ def _check_vocabulary(tokens: Ids, config: Any, probe: ProbeInput) -> None:
 
 def _load_tokenizer(source: Path | LiveModel) -> Any:
     if isinstance(source, LiveModel):
-        tokenizer = source.tokenizer
+        tokenizer = source.text_reader
     else:
         from transformers import AutoTokenizer
 

@@ -12,9 +12,10 @@ import torch
 
 from eigenhouse.ingest.devices import choose_device
 from eigenhouse.ingest.foreign import explained, quiet
-from eigenhouse.ingest.models.live import LiveModel, unwrap
+from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.models.running.configs import WEIGHTS_ALONE, ByContent, load_config
-from eigenhouse.ingest.models.running.memory import Footprint, require_room
+from eigenhouse.ingest.models.running.memory import Footprint
+from eigenhouse.ingest.models.running.placement import Outline, Placement, place, placing
 from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import CheckpointFacts
@@ -22,20 +23,20 @@ from eigenhouse.warehouse.jobs import CheckpointFacts
 _MAX_SEED = 2**64 - 1
 
 
-def load_model(source: Path | LiveModel, options: ModelOptions) -> Any:
+def load_model(source: Path | LiveModel, options: ModelOptions, placement: Placement | None = None) -> Any:
     """Return the transformers model on its device. A live one stays where it is, as it is."""
     if isinstance(source, LiveModel) and options.random_init is None:
-        return unwrap(source.model)
+        return source.to_run
     config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
     dtype = _dtype(config, options)
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         config._attn_implementation = "eager"  # an older transformers would pick sdpa, and drop the cap
     with quiet(), _building(config), torch.random.fork_rng([]):
         if isinstance(source, Path) and options.random_init is None:
-            model = _trained(source, config, dtype)
+            model = _trained(source, config, dtype, placement or Placement())
         else:
             model = _untrained(config, dtype, options.random_init or 0)
-        return model.to(device).eval()
+        return (model if placement and placement.device_map else model.to(device)).eval()
 
 
 def facts_of(model: Any) -> CheckpointFacts:
@@ -48,28 +49,29 @@ def facts_of(model: Any) -> CheckpointFacts:
 
 def check_memory(
     source: Path | LiveModel, options: ModelOptions, held_bytes: Callable[[Any], int] = lambda _: 0
-) -> None:
-    """Refuse a model that will not fit, from its config alone: call it before downloading the weights."""
+) -> Placement:
+    """Place a model, or refuse it, from its config alone: call it before downloading the weights."""
     if isinstance(source, LiveModel) and options.random_init is None:
-        return
+        return Placement()
     config, device = load_config(source), choose_device(options.device)
     dtype = _dtype(config, options)
     # Weights that keep their type stream from disk to a GPU. Others are made in main memory first.
     staged = options.random_init is not None or dtype != config.dtype
-    n_parameters = _count_parameters(ByContent(repr(config.to_dict()), config))
+    outline = _outline(ByContent(repr(config.to_dict()), config))
+    n_parameters = outline.n_parameters
     # Quantized weights may stay packed, and only what surely will not fit is refused.
     packed = options.random_init is None and getattr(config, "quantization_config", None)
     n_bytes = n_parameters // 4 if packed else n_parameters * dtype.itemsize
     weights = Footprint(n_parameters, n_bytes, dtype, staged)
-    require_room(weights, held_bytes(config.get_text_config()), device)
+    divisible = options.random_init is None and not packed
+    return place(outline, weights, held_bytes(config.get_text_config()), device, options, divisible=divisible)
 
 
 @functools.lru_cache(maxsize=8)
-def _count_parameters(described: ByContent) -> int:
+def _outline(described: ByContent) -> Outline:
     config = copy.deepcopy(described.value)
     with quiet(), _building(config), torch.random.fork_rng([]), torch.device("meta"):
-        outline = _model_class(config)._from_config(config)
-    return sum(parameter.numel() for parameter in outline.parameters())
+        return Outline.of(_model_class(config)._from_config(config))
 
 
 def _building(config: Any) -> Any:
@@ -96,16 +98,19 @@ def _model_class(config: Any) -> Any:
     raise EigenhouseError(f"transformers has no class for {config.model_type}. You can {WEIGHTS_ALONE}.")
 
 
-def _trained(folder: Path, config: Any, dtype: torch.dtype) -> Any:
-    model, report = _model_class(config).from_pretrained(
-        folder,
-        config=config,
-        dtype=dtype,
-        local_files_only=True,
-        weights_only=True,
-        ignore_mismatched_sizes=True,  # so that they can be named below
-        output_loading_info=True,
-    )
+def _trained(folder: Path, config: Any, dtype: torch.dtype, placement: Placement) -> Any:
+    with placing(folder, placement) as (placed, loaded):
+        model, report = _model_class(config).from_pretrained(
+            folder,
+            config=config,
+            dtype=dtype,
+            local_files_only=True,
+            weights_only=True,
+            ignore_mismatched_sizes=True,  # so that they can be named below
+            output_loading_info=True,
+            **placed,
+        )
+        loaded.append(model)
     # A layer that the config lacks would go unmeasured, and shift every depth.
     known = {_pattern(name) for name in model.state_dict()}
     missing = set(report["missing_keys"])

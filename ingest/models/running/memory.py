@@ -1,5 +1,6 @@
 """Whether a model will fit, estimated before it is loaded."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,21 +24,45 @@ class Footprint:
     staged: bool  # whether they are made in main memory before they move to their device
 
 
-def require_room(weights: Footprint, held_bytes: int, device: torch.device) -> None:
-    """Refuse when the weights, and what the analyzers hold, exceed free memory."""
-    needs, dtype = {device: weights.n_bytes + held_bytes}, weights.dtype
+def room(device: torch.device, budget: int | None) -> float:
+    """Return how much more `device` can take. `budget` caps this process's anonymous main memory."""
+    free = math.inf if (known := free_bytes(device)) is None else known
+    return free if budget is None or device.type != "cpu" else min(free, budget - anonymous_bytes())
+
+
+def anonymous_bytes() -> int:
+    """Return the memory that this process holds and no file backs."""
+    with suppress(OSError, LookupError):
+        return 1024 * _number(_PROC / "self/status", "RssAnon")
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def require_room(weights: Footprint, held_bytes: int, device: torch.device, budget: int | None) -> None:
+    """Refuse when the whole weights, and what the analyzers hold, exceed the room."""
+    needs = {device: weights.n_bytes + held_bytes}
     if weights.staged:
         needs.setdefault(torch.device("cpu"), weights.n_bytes)
     for place, needed in needs.items():
-        free = free_bytes(place)
-        if free is not None and needed > free:
-            smaller = "Pass --dtype bfloat16 to halve that, use" if dtype.itemsize > 2 else "Use"
-            raise EigenhouseError(
-                f"This model will not fit: {weights.n_parameters:,} parameters in "
-                f"{str(dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, and {place} "
-                f"has {free / 1e9:,.1f} GB free. {smaller} another --device or machine, or pass "
-                "--only weights, which reads a tensor at a time."
-            )
+        if needed > room(place, budget):
+            raise refusal(weights, needed, place, budget, "and these cannot be read a layer at a time")
+
+
+def refusal(
+    weights: Footprint, needed: float, place: torch.device, budget: int | None, how: str
+) -> EigenhouseError:
+    """Return the error for a model that needs more than `place` has."""
+    free, is_capped = max(room(place, budget), 0), room(place, budget) < room(place, None)
+    limit = "--max-memory leaves" if is_capped else f"{place} has"
+    smaller = "Pass --dtype bfloat16 to halve that, " if weights.dtype.itemsize > 2 else "You can "
+    return EigenhouseError(
+        f"This model will not fit: {weights.n_parameters:,} parameters in "
+        f"{str(weights.dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, {how}, and "
+        f"{limit} {free / 1e9:,.1f} GB free. {smaller}"
+        f"{'raise --max-memory' if is_capped else 'use another --device or machine'}, choose fewer --layers "
+        "or analyzers, or pass --only weights, which reads a tensor at a time."
+    )
 
 
 def free_bytes(device: torch.device) -> int | None:

@@ -5,9 +5,17 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from eigenhouse.warehouse.errors import EigenhouseError
+
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from eigenhouse.ingest.models.running.batches import Batch
     from eigenhouse.ingest.models.running.tap import Attention
+
+
+class Inapplicable(EigenhouseError):
+    """A model lacks what one watcher needs. The pass goes on for the others."""
 
 
 class Watcher:
@@ -19,3 +27,9 @@ class Watcher:
 
     def attention(self, layer: int, seen: Attention, batch: Batch) -> None:
         """See one of the chosen layers attend to one batch."""
+
+    def residual(self, layer: int, stream: Tensor, batch: Batch) -> None:
+        """See what enters a chosen layer, as (sequences, tokens, width). `n_layers` is after the last."""
+
+    def logits(self, start: int, logits: Tensor, batch: Batch) -> None:
+        """See a block of next-token logits, as (sequences, tokens from position `start`, vocabulary)."""

@@ -2,81 +2,210 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from eigenhouse.ingest.foreign import explained, quiet
 from eigenhouse.ingest.models.architectures.running import attention_layers
-from eigenhouse.ingest.models.running.batches import Batch, make_batches
+from eigenhouse.ingest.models.running.batches import BATCH_TOKENS, Batch, join_batches, make_batches
 from eigenhouse.ingest.models.running.borrowing import borrowed
 from eigenhouse.ingest.models.running.configs import WEIGHTS_ALONE
-from eigenhouse.ingest.models.running.observer import Watcher
-from eigenhouse.ingest.models.running.tap import Attention, Stop, tapped
+from eigenhouse.ingest.models.running.drivers import Driver
+from eigenhouse.ingest.models.running.observer import Inapplicable, Watcher
+from eigenhouse.ingest.models.running.own import OwnDriver, OwnModel
+from eigenhouse.ingest.models.running.tap import Attention, Stop
 from eigenhouse.ingest.probes.tokens import Tokens
 from eigenhouse.ingest.progress import progress
 from eigenhouse.warehouse.errors import EigenhouseError
 
-BATCH_TOKENS = {"cpu": 1024, "gpu": 8192}
+_SIGHTS = ("residual", "attention", "logits")  # in the order in which a layer shows them
 
 
-def run_probe(model: Any, tokens: Tokens, layers: Sequence[int] | None, watchers: Sequence[Watcher]) -> None:
-    """Run the model up to the last of `layers`, and leave it as it was. All of them are seen, or none."""
-    config, device = model.config.get_text_config(), device_of(model)
-    run = _Run(config, layers, watchers)
+def run_probe(
+    model: Any,
+    tokens: Tokens,
+    layers: Sequence[int] | None,
+    watchers: Sequence[Watcher],
+    *,
+    optional: Sequence[Watcher] = (),
+    forward_tokens: int | None = None,
+) -> dict[Watcher, str]:
+    """Run the model as far as the watchers need, and leave it as it was. They see all of `layers`, or none.
+
+    Those of them that are `optional` may turn out not to apply, and are returned with the reason.
+    `forward_tokens` is how many tokens one forward pass takes, where that is not the device's usual number.
+    """
+    driver, device = OwnDriver(model) if isinstance(model, OwnModel) else Driver(model), device_of(model)
+    usual = BATCH_TOKENS["cpu" if device.type == "cpu" else "gpu"]
+    run, name = _Run(driver, layers, watchers, optional), driver.config.model_type
     with (
         quiet(),
-        explained(f"Cannot run this {config.model_type} model", f"Check the probe, or {WEIGHTS_ALONE}."),
+        explained(f"Cannot run this {name} model", f"Check the probe, or {WEIGHTS_ALONE}."),
         borrowed(model),
         ExitStack() as watching,
         progress("Running the probe", int(tokens.lengths.sum())) as advance,
     ):
-        for context in (*(watcher.watching() for watcher in watchers), tapped(model, run.receive)):
-            watching.enter_context(context)
-        for batch in make_batches(tokens, BATCH_TOKENS["cpu" if device.type == "cpu" else "gpu"]):
-            run.forward(model.base_model, batch, device)
-            advance(batch.ids.size)
+        run.prepare(tokens, device, watching)
+        batches = make_batches(tokens, min(usual, forward_tokens or usual))
+        for joined in join_batches(batches, forward_tokens or 0):
+            run.forward(joined, device)
+            advance(sum(batch.ids.size for batch in joined))
+    return run.dropped
 
 
 def device_of(model: Any) -> torch.device:
     """Return where a model takes its input."""
-    return torch.device(model.get_input_embeddings().weight.device)
+    return (
+        model.device
+        if isinstance(model, OwnModel)
+        else torch.device(model.get_input_embeddings().weight.device)
+    )
 
 
 class _Run:
-    """Sorts the attention calls of each forward pass into layers, and checks that none is missing."""
+    """Sorts what each forward pass shows into layers, and checks that nothing is missing."""
 
-    def __init__(self, config: Any, layers: Sequence[int] | None, watchers: Sequence[Watcher]) -> None:
-        self._config, self._watchers = config, watchers
-        self._attending = attention_layers(config)
-        self._wanted = _choose_layers(self._attending, config, layers)
+    def __init__(
+        self,
+        driver: Driver,
+        layers: Sequence[int] | None,
+        watchers: Sequence[Watcher],
+        optional: Sequence[Watcher],
+    ) -> None:
+        self._driver, self._config, self._all, self._optional = driver, driver.config, watchers, optional
+        self.dropped: dict[Watcher, str] = {}
+        self._watchers = {sight: [w for w in watchers if _overrides(w, sight)] for sight in _SIGHTS}
+        # One that only has hooks of its own gets a pass up to the last chosen attention.
+        self._watchers["attention"] += [w for w in watchers if not any(_overrides(w, s) for s in _SIGHTS)]
+        self._attending, depth = attention_layers(self._config), self._config.num_hidden_layers
+        chosen = _choose_layers(self._config, layers)
+        self._wanted = {
+            "residual": chosen + [depth] * (chosen[-1] == depth - 1),
+            "attention": [layer for layer in self._attending if layer in chosen],
+            "logits": [depth],
+        }
+        if self._watchers["attention"] and not self._wanted["attention"]:
+            raise EigenhouseError(
+                f"None of the chosen layers of this {self._config.model_type} model attends; those that "
+                f"do are {self._attending}. Change --layers, or {WEIGHTS_ALONE}."
+            )
 
-    def forward(self, body: Any, batch: Batch, device: torch.device) -> None:
-        self._batch = batch
-        self._called: list[int] = []
-        ids = torch.from_numpy(batch.ids).to(device)
+    def prepare(self, tokens: Tokens, device: torch.device, stack: ExitStack) -> None:
+        """Find out what the model can show, and hook it for as long as `stack` lasts."""
+        if self._watchers["logits"]:
+            ids = np.resize(tokens.ids[0, : tokens.lengths[0]], (1, min(tokens.ids.shape[1], 4))).repeat(2, 0)
+            ids[1, -1] = (ids[1, -1] + 1) % self._config.vocab_size
+            with self._dropping(self._watchers["logits"]):
+                self._driver.check_head(torch.from_numpy(ids).to(device))
+        for watcher in self._all:
+            stack.enter_context(watcher.watching())
+        # Also where nobody watches attention, since the tap is what keeps a long context's memory linear.
+        stack.enter_context(self._driver.tapped(self.receive))
+        modules = (self._driver.layers() or []) if self._watchers["residual"] else []
+        for layer, module in enumerate(modules):
+            stack.enter_context(
+                module.register_forward_pre_hook(functools.partial(self._enter, layer), with_kwargs=True)
+            )
+        for module in modules[-1:]:
+            stack.enter_context(module.register_forward_hook(self._leave))
+
+    def forward(self, batches: list[Batch], device: torch.device) -> None:
+        ends = np.cumsum([0, *(len(batch.ids) for batch in batches)]).tolist()
+        self._parts = [(slice(*span), b) for span, b in zip(itertools.pairwise(ends), batches, strict=True)]
+        ids = torch.from_numpy(np.concatenate([batch.ids for batch in batches])).to(device)
+        self._shape, self._called, self._streamed, output = ids.shape, list[int](), list[int](), None
+        self._may_stop = True
+        if not any(self._watchers.values()):
+            return
         with suppress(Stop):
-            body(input_ids=ids, use_cache=False, output_attentions=False, output_hidden_states=False)
-        if self._called != self._attending[: len(self._called)] or self._wanted[-1] not in self._called:
+            output = self._driver.run(ids)
+        if self._watchers["attention"] and (
+            self._called != self._attending[: len(self._called)]
+            or self._wanted["attention"][-1] not in self._called
+        ):
             raise self._unsupported()
+        if self._watchers["residual"] and self._wanted["residual"][-1] not in self._streamed:
+            self._drop(self._watchers["residual"], self._no_stream())
+        if self._watchers["logits"]:
+            with self._dropping(self._watchers["logits"]):
+                for start, logits in self._driver.logits(ids, output):
+                    self._show("logits", start, logits.__getitem__)
 
     def receive(self, seen: Attention) -> None:
+        if not self._watchers["attention"]:
+            return
         own_index = getattr(seen.module, "layer_idx", None)
         layer = len(self._called) if own_index is None else own_index
-        fits = seen.q.ndim == 4 and seen.q.shape[::2] == seen.k.shape[::2] == self._batch.ids.shape
+        fits = seen.q.ndim == 4 and seen.q.shape[::2] == seen.k.shape[::2] == self._shape
         if layer in self._called or not fits or seen.q.shape[1] % seen.k.shape[1]:
             raise EigenhouseError(
                 f"Layer {layer} of this {self._config.model_type} model does not attend once, with a query "
                 f"and a key for each token, so its heads cannot be measured. You can {WEIGHTS_ALONE}."
             )
         self._called.append(layer)
-        for watcher in self._watchers if layer in self._wanted else ():
-            watcher.attention(layer, seen, self._batch)
         # Layers that are numbered by their order need one whole pass, to show that there is a call for each.
-        if layer == self._wanted[-1] and own_index is not None:
+        self._may_stop &= own_index is not None or isinstance(self._driver, OwnDriver)
+        if layer in self._wanted["attention"]:
+            self._show("attention", layer, seen.part if len(self._parts) > 1 else lambda _: seen)
+        self.reached("attention", layer)
+
+    def reached(self, sight: str, layer: int) -> None:
+        """End the forward pass, if nobody needs anything that comes later."""
+        needed = [(self._wanted[s][-1], order) for order, s in enumerate(_SIGHTS) if self._watchers[s]]
+        if self._may_stop and all(point <= (layer, _SIGHTS.index(sight)) for point in needed):
             raise Stop
+
+    def _enter(self, layer: int, _module: Any, given: Any, named: Any) -> None:
+        self._stream(layer, given[0] if given else named.get("hidden_states", named.get("x")))
+
+    def _leave(self, _module: Any, _given: Any, output: Any) -> None:
+        self._stream(
+            self._config.num_hidden_layers, output[0] if isinstance(output, tuple | list) else output
+        )
+
+    def _stream(self, layer: int, stream: Any) -> None:
+        if not self._watchers["residual"]:
+            return None
+        is_one = isinstance(stream, Tensor) and stream.shape[:-1] == self._shape
+        if not is_one or layer != len(self._streamed):
+            return self._drop(self._watchers["residual"], self._no_stream())
+        self._streamed.append(layer)
+        if layer in self._wanted["residual"]:
+            self._show("residual", layer, stream.__getitem__)
+        return self.reached("residual", layer)
+
+    def _show(self, sight: str, place: int, part: Callable[[slice], Any]) -> None:
+        for sequences, batch in self._parts:
+            shown = part(sequences)
+            for watcher in self._watchers[sight]:
+                with self._dropping([watcher]):
+                    getattr(watcher, sight)(place, shown, batch)
+
+    @contextmanager
+    def _dropping(self, watchers: list[Watcher]) -> Iterator[None]:
+        try:
+            yield
+        except Inapplicable as reason:
+            self._drop(watchers, reason)
+
+    def _drop(self, watchers: list[Watcher], reason: Inapplicable) -> None:
+        if any(watcher not in self._optional for watcher in watchers):
+            raise reason
+        self.dropped |= dict.fromkeys(watchers, str(reason))
+        self._watchers = {s: [w for w in held if w not in watchers] for s, held in self._watchers.items()}
+
+    def _no_stream(self) -> Inapplicable:
+        return Inapplicable(
+            f"This {self._config.model_type} model does not pass one vector for each token once through a "
+            "list of layers, so it has no residual stream to measure."
+        )
 
     def _unsupported(self) -> EigenhouseError:
         seen = f"only for layers {self._called} of {len(self._attending)}" if self._called else "not at all"
@@ -88,16 +217,14 @@ class _Run:
         )
 
 
-def _choose_layers(attending: list[int], config: Any, layers: Sequence[int] | None) -> list[int]:
+def _overrides(watcher: Watcher, sight: str) -> bool:
+    return getattr(type(watcher), sight, None) not in (None, getattr(Watcher, sight))
+
+
+def _choose_layers(config: Any, layers: Sequence[int] | None) -> list[int]:
     if layers and max(layers) >= config.num_hidden_layers:
         raise EigenhouseError(
             f"--layers names layer {max(layers)}, and this model has {config.num_hidden_layers}. "
             f"Choose from 0-{config.num_hidden_layers - 1}."
         )
-    wanted = [layer for layer in attending if layers is None or layer in layers]
-    if not wanted:
-        raise EigenhouseError(
-            f"None of the chosen layers of this {config.model_type} model attends; those that do are "
-            f"{attending}. Change --layers, or {WEIGHTS_ALONE}."
-        )
-    return wanted
+    return list(layers or range(config.num_hidden_layers))

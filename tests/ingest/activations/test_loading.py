@@ -74,12 +74,16 @@ def test_dtype_is_as_asked(dtype, expected, tmp_path):
 
 def test_a_model_that_will_not_fit_is_refused_from_its_config_alone(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA_7B))
-    monkeypatch.setattr(memory, "free_bytes", lambda _: 20 * GB)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 2 * GB)
     with pytest.raises(
         EigenhouseError, match=r"6,738,415,616 parameters in float32 .* Pass --dtype bfloat16"
     ):
         check_memory(tmp_path, Options(device="cpu"))
-    check_memory(tmp_path, Options(device="cpu", dtype="bfloat16"))
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 20 * GB)
+    assert check_memory(tmp_path, Options(device="cpu")).streams
+    assert not check_memory(tmp_path, Options(device="cpu", dtype="bfloat16")).streams
+    with pytest.raises(EigenhouseError, match="cannot be read a layer at a time"):
+        check_memory(tmp_path, Options(device="cpu", random_init=0))
     configure(tmp_path, quantization_config={"quant_method": "gptq", "bits": 4})
     check_memory(tmp_path, Options(device="cpu"))
 

@@ -1,7 +1,5 @@
 """Measuring never changes what a model computes."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 import torch
@@ -10,28 +8,33 @@ from eigenhouse.ingest import Observer, Options, Subject
 from eigenhouse.ingest.analyzers.interface import shares_the_pass
 from eigenhouse.ingest.analyzers.registry import built_ins
 from eigenhouse.ingest.models.live import LiveModel
-from eigenhouse.ingest.models.running import runner
+from eigenhouse.ingest.models.running import drivers, runner
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.every_family import small_model, text_families
 from tests.support.models import random_ids, save_ids
 
 
 def outputs(model, ids_file, monkeypatch, *, observed):
-    """Return what the model's body gives for each batch of a pass that goes to its end."""
+    """Return what the model's body gives for each batch of a pass that goes to its end, and any loss."""
     subject = Subject(LiveModel(model), Options(token_ids=ids_file, pre_rope=True, forecast=[64]))
-    analyzers = [analyzer for kind in built_ins().values() if shares_the_pass(analyzer := kind())]
-    observers = [analyzer.observe(subject) for analyzer in analyzers] if observed else [Observer()]
-    found, receive = [], runner._Run.receive
+    analyzers = {name: kind() for name, kind in built_ins().items() if shares_the_pass(kind()) and observed}
+    observers = {name: analyzer.observe(subject) for name, analyzer in analyzers.items()}
+    watchers, found, run = list(observers.values()) or [Observer()], [], drivers.Driver.run
 
-    def never_stop(*given):
-        with suppress(runner.Stop):
-            receive(*given)
+    def keep(driver, ids):
+        output = run(driver, ids)
+        found.extend([output[0]] * (ids.shape[1] == subject.tokens.ids.shape[1]))
+        return output
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner._Run, "receive", never_stop)
-        with model.base_model.register_forward_hook(lambda _, __, output: found.append(output[0])):
-            runner.run_probe(model, subject.tokens, None, observers)
-    return torch.cat(found)
+        patch.setattr(runner._Run, "reached", lambda *_: None)
+        patch.setattr(drivers.Driver, "run", keep)
+        # One that does not apply drops out, and the others still watch.
+        dropped = runner.run_probe(model, subject.tokens, None, watchers, optional=watchers)
+    assert all(model.config.get_text_config().model_type in reason for reason in dropped.values())
+    has_loss = observed and observers["loss"] not in dropped
+    rows = observers["loss"].results()[0].rows["probe_loss"].to_pydict() if has_loss else None
+    return torch.cat(found), rows and np.average(rows["loss"], weights=rows["n_tokens"])
 
 
 @pytest.mark.slow
@@ -42,14 +45,20 @@ def test_the_output_with_every_observer_is_the_output_with_none(family, tmp_path
     ids = random_ids(2, 24)
     ids_file = save_ids(tmp_path / "ids.npy", ids)
     try:
-        observed = outputs(model, ids_file, monkeypatch, observed=True)
+        observed, loss = outputs(model, ids_file, monkeypatch, observed=True)
     except EigenhouseError as refusal:
         assert model.config.get_text_config().model_type in str(refusal) or family in str(refusal)
         assert refusal.__cause__ is None, "It runs on its own, so only a deliberate refusal may stop it."
         return
-    assert torch.equal(observed, outputs(model, ids_file, monkeypatch, observed=False))
+    assert torch.equal(observed, outputs(model, ids_file, monkeypatch, observed=False)[0])
     with torch.no_grad():
         alone = [model.base_model(input_ids=torch.as_tensor(row[None]), use_cache=False)[0] for row in ids]
+        if loss is not None:
+            logits = torch.cat(
+                [model(input_ids=torch.as_tensor(row[None]), use_cache=False).logits for row in ids]
+            )
+            own = torch.nn.functional.cross_entropy(logits[:, :-1].mT.float(), torch.as_tensor(ids[:, 1:]))
+            assert loss == pytest.approx(float(own), rel=1e-5)
     assert torch.equal(observed, torch.cat(alone))
 
 

@@ -1,0 +1,32 @@
+"""Where does each head attend?"""
+
+from typing import TYPE_CHECKING, Any
+
+from eigenhouse.ingest.analyzers.interface import Analyzer, Observer
+from eigenhouse.warehouse.schema import Table
+from eigenhouse.warehouse.tables.forward import ATTENTION_TABLES
+
+if TYPE_CHECKING:
+    from eigenhouse.ingest.analyzers.options import Options
+    from eigenhouse.ingest.analyzers.subject import Subject
+
+MAX_ROWS = 512  # of a sequence, so that the cost grows only with the context
+
+
+class AttentionScores(Analyzer):
+    """Scores each head's own attention weights, without ever holding them all."""
+
+    name = "attention"
+    needs = "activations"
+    tables: tuple[Table, ...] = ATTENTION_TABLES
+
+    def observe(self, subject: "Subject") -> Observer:
+        from eigenhouse.ingest.analyzers.attention.observer import AttentionObserver
+
+        return AttentionObserver(subject.model.config.get_text_config().model_type, subject.tokens)
+
+    def held_bytes(self, config: Any, options: "Options") -> int:
+        """Return the size of the logits and distances of a block of queries, which is all that is large."""
+        return (
+            4 * 64 * (3 * int(getattr(config, "num_attention_heads", 0)) + 20) * (options.context or MAX_ROWS)
+        )

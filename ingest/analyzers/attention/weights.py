@@ -1,0 +1,101 @@
+"""A model's own attention weights, rebuilt for a few queries of one sequence at a time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from eigenhouse.ingest.models.running.masks import RowMask, visible_in
+from eigenhouse.ingest.models.running.tap import Attention
+
+_FLOOR = -60.0  # a weight under this power of e counts for nothing, and would be a slow denormal
+_CHECKED_ROWS = 32
+_TOLERANCE = 1e-3  # in a weighted mean of values of size 1, from float32 logits that can be in the thousands
+
+
+class Weights(NamedTuple):
+    """Attention is `raw / total`, which is left undivided to spare a pass."""
+
+    raw: Tensor  # (heads, rows, keys)
+    logs: Tensor  # the logarithm of `raw`
+    mass: Tensor  # (heads, rows), the sum of `raw`
+    total: Tensor  # the same, with any learned sink
+    max_logit: Tensor  # (heads,)
+
+
+class Sequence:
+    """One sequence of an attention call."""
+
+    def __init__(self, seen: Attention, index: int) -> None:
+        self._seen, self._index = seen, index
+        self.q, self.k = seen.q[index].float() * seen.scale, seen.k[index].float().contiguous()
+        self._cap = seen.given.get("softcap")
+        self._bias = seen.given.get("position_bias")
+        self._sinks = next(
+            (s for name in ("s_aux", "sinks") if (s := seen.given.get(name)) is not None), None
+        )
+
+    def products(self, rows: Tensor, keys: Tensor) -> Tensor:
+        """Return the scaled products (heads, rows, n) with `keys` (key/value heads, n, d)."""
+        grouped = self.q.index_select(1, rows).view(len(keys), -1, keys.shape[-1])
+        return torch.bmm(grouped, keys.mT).view(len(self.q), len(rows), -1)
+
+    def sight(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return which keys those queries see, and any bias, each (heads or 1, rows, keys)."""
+        mask, length = self._seen.mask, self.k.shape[1]
+        bias = None if self._bias is None else self._rows_of(self._bias, rows).float()
+        if mask is None:
+            last = rows if self._seen.causal else torch.full_like(rows, length)
+            return (torch.arange(length, device=rows.device) <= last[:, None])[None], bias
+        mask = self._rows_of(mask, rows)
+        visible = visible_in(mask)
+        if mask.is_floating_point() and (added := mask.float().where(visible, 0)).any():
+            bias = added if bias is None else bias + added
+        return visible, bias
+
+    def capped(self, products: Tensor) -> Tensor:
+        return products.div_(self._cap).tanh_().mul_(self._cap) if self._cap else products
+
+    def weights(self, rows: Tensor) -> Weights:
+        """Return the attention of `rows`, which ascend. It ends at the last key that any of them sees."""
+        visible, bias = self.sight(rows)
+        end = int(rows[-1]) + 1
+        end = visible.shape[-1] if visible[..., end:].any() else end
+        hidden = torch.where(visible[..., :end], 0.0, -torch.inf)
+        logits = self.products(rows, self.k[:, :end]).add_(hidden)
+        top = logits.amax(-1)
+        max_logit = top.amax(-1)
+        if self._cap or bias is not None:
+            logits = self.capped(logits).add_(hidden if bias is None else hidden + bias[..., :end])
+            top = logits.amax(-1)
+        sinks = None if self._sinks is None else self._sinks.to(top).view(-1, 1)
+        top = top if sinks is None else torch.maximum(top, sinks)
+        logs = logits.sub_(top[..., None]).clamp_(min=_FLOOR)
+        raw = logs.exp()
+        mass = raw.sum(-1)
+        return Weights(raw, logs, mass, mass if sinks is None else mass + (sinks - top).exp(), max_logit)
+
+    def _rows_of(self, square: Tensor, rows: Tensor) -> Tensor:
+        if isinstance(square, RowMask):
+            return square.rows(rows)[0].to(rows.device)
+        own = square[min(self._index, len(square) - 1)]
+        return own.expand(-1, self.k.shape[1], self.k.shape[1]).index_select(1, rows)
+
+
+def is_rebuilt_exactly(seen: Attention) -> bool:
+    """Return whether the rebuilt weights mix random values as the model's own attention function does."""
+    if seen.apply is None:
+        return True
+    length = seen.k.shape[2]
+    values = torch.randn(seen.k.shape[1:], generator=torch.Generator().manual_seed(0)).to(seen.k.device)
+    rows = torch.linspace(0, length - 1, min(length, _CHECKED_ROWS)).round().long().to(seen.k.device)
+    try:
+        expected, ours = seen.apply(values[None])[0][:, rows], Sequence(seen, 0).weights(rows)
+        values = values[:, : ours.raw.shape[-1]].repeat_interleave(len(ours.raw) // len(values), 0)
+        error = (ours.raw @ values / ours.total[..., None] - expected).abs()
+    except (RuntimeError, IndexError):  # its mask, bias or values have a shape of their own
+        return False
+    rounding = 16 * torch.finfo(torch.float32).eps * ours.max_logit.abs()[:, None, None]
+    return not (error > _TOLERANCE + rounding).any()

@@ -1,0 +1,43 @@
+"""Summing the loss of each block of logits."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from eigenhouse.ingest.analyzers.interface import Observer, Result
+from eigenhouse.ingest.models.running.batches import Batch
+from eigenhouse.ingest.probes.tokens import Tokens
+from eigenhouse.warehouse.jobs import Finding
+
+_N_BUCKETS = 10
+
+
+class LossObserver(Observer):
+    """Buckets are tenths of the probe's longest sequence, so each stands for the same positions in all."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._sums, self._counts = np.zeros(_N_BUCKETS), np.zeros(_N_BUCKETS, np.int64)
+
+    def logits(self, start: int, logits: Tensor, batch: Batch) -> None:
+        targets = torch.from_numpy(batch.ids[:, start + 1 : start + 1 + logits.shape[1]]).to(logits.device)
+        buckets = _N_BUCKETS * (start + 1 + np.arange(targets.shape[1])) // self._tokens.ids.shape[1]
+        for rows, wanted in zip(logits, targets, strict=True):
+            losses = torch.nn.functional.cross_entropy(rows[: len(wanted)].float(), wanted, reduction="none")
+            self._sums += np.bincount(buckets, losses.cpu().numpy(), _N_BUCKETS)
+            self._counts += np.bincount(buckets, minlength=_N_BUCKETS)
+
+    def results(self) -> list[Result]:
+        used, findings = np.flatnonzero(self._counts), list(self._tokens.findings)
+        loss = self._sums[used] / self._counts[used]
+        if not np.isfinite(loss).all():
+            findings.append(Finding("non_finite", "The logits hold NaN or infinity, so the loss is NULL."))
+        columns = {
+            "bucket": used,
+            "n_tokens": self._counts[used],
+            "loss": pa.array(loss, mask=~np.isfinite(loss)),
+        }
+        return [Result({"probe_loss": pa.table(columns)}, findings)]

@@ -1,0 +1,83 @@
+"""How the runner drives a model. `own.py` has the way for models that are not transformers'."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eigenhouse.ingest.models.architectures.running import layer_list
+from eigenhouse.ingest.models.running.borrowing import restoring
+from eigenhouse.ingest.models.running.observer import Inapplicable
+from eigenhouse.ingest.models.running.tap import Attention, tapped
+
+_BLOCK_LOGITS = 2**24
+_FEWEST_TOKENS = 128  # in a block, since each one reads the whole output head
+
+
+class Driver:
+    """Drives a transformers model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.config = model, model.config.get_text_config()
+
+    def layers(self) -> list[Any] | None:
+        """Return the modules that the residual stream passes through, if they can be found."""
+        found = layer_list(self.model, self.config)
+        return found and found[1]
+
+    def tapped(self, receive: Callable[[Attention], None]) -> AbstractContextManager[Any]:
+        """Return a context in which each attention call goes to `receive`."""
+        return tapped(self.model, receive)
+
+    def run(self, ids: Tensor) -> Any:
+        """Run the model, without its output head. The first member of the output has a row for each token."""
+        body = self.model.base_model
+        return body(input_ids=ids, use_cache=False, output_attentions=False, output_hidden_states=False)
+
+    def check_head(self, ids: Tensor) -> None:
+        """Raise `Inapplicable` unless the model predicts each next token. `ids` differ in their last."""
+        model, name = self.model, f"This {self.config.model_type} model"
+        if model.base_model is model or model.get_output_embeddings() is None:
+            raise Inapplicable(f"{name} has no output head, so it has no next-token loss.")
+        if not model.can_generate() or looks_ahead(self.run(ids)[0]):
+            raise Inapplicable(f"{name} is bidirectional, so it has no next-token loss.")
+
+    def logits(self, ids: Tensor, output: Any) -> Iterator[tuple[int, Tensor]]:
+        """Yield the logits by blocks of positions, with each block's first.
+
+        The model's own forward makes them, with any cap or scale, from a body that answers at once.
+        """
+        size = max(logit_tokens(self.config) // len(ids), 1)
+        for start in range(0, ids.shape[1], size):
+            block = copy.copy(output)
+            block.last_hidden_state = output[0][:, start : start + size]
+            yield start, self._head(ids[:, start : start + size], block)
+
+    def _head(self, ids: Tensor, block: Any) -> Tensor:
+        answers, body = [block], self.model.base_model
+        with ExitStack() as stack:
+            for module in {body, getattr(body, "decoder", body)}:  # OPT calls its body's decoder
+                stack.enter_context(restoring(module))
+                module.forward = lambda *_, **__: answers.pop()
+            logits: Tensor = self.model(input_ids=ids, use_cache=False).logits
+        if answers or logits.shape[:-1] != ids.shape:
+            raise Inapplicable(f"This {self.config.model_type} model has no head that gives logits by token.")
+        return logits
+
+
+def logit_tokens(config: Any) -> int:
+    """Return how many tokens' logits are made at once."""
+    return int(max(_BLOCK_LOGITS // config.vocab_size, _FEWEST_TOKENS))
+
+
+def looks_ahead(output: Tensor) -> bool:
+    """Return whether two sequences that differ only in their last token differ in an earlier output."""
+    first, second = output[:, :-1].float()
+    return bool(
+        (first - second).abs().max() > max(4 * torch.finfo(output.dtype).eps, 1e-5) * first.abs().max()
+    )

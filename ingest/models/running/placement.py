@@ -1,0 +1,162 @@
+"""Where a model's layers go: all on one device, spread over GPUs, or read from their files when needed."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from eigenhouse.ingest.models.architectures.running import layer_list
+from eigenhouse.ingest.models.running import memory
+from eigenhouse.ingest.models.running.batches import BATCH_TOKENS
+from eigenhouse.ingest.options import ModelOptions, parse_size
+from eigenhouse.ingest.probes.identity import locate_probe
+from eigenhouse.ingest.progress import log
+from eigenhouse.warehouse.errors import EigenhouseError
+
+_MOST_TOKENS = {"cpu": 8192, "gpu": 2**17}  # past these, reading a layer is a trifle beside running it
+_SPARE = 0.1  # of the room, for what the allocator holds and the estimate misses
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A model's sizes, in numbers, from a copy that has no values."""
+
+    n_parameters: int
+    layers: dict[str, int]  # by name; empty if they were not found
+    others: list[str]  # the modules and tensors that cover the rest
+    per_token: int  # what one layer holds at once for each token
+
+    @classmethod
+    def of(cls, model: Any) -> Outline:
+        config = model.config.get_text_config()
+        path = (layer_list(model, config) or [""])[0]
+        layers = {
+            f"{path}.{name}": layer for name, layer in model.get_submodule(path).named_children() if path
+        }
+        others, prefix, module = [], "", model
+        for step in path.split(".") if path else ():
+            tensors = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+            others += [prefix + name for name, _ in (*module.named_children(), *tensors) if name != step]
+            prefix, module = f"{prefix}{step}.", getattr(module, step)
+        widest = max(
+            (max(p.shape) for layer in layers.values() for p in layer.parameters() if p.ndim), default=0
+        )
+        sizes = {name: _count(layer) for name, layer in layers.items()}
+        return cls(_count(model), sizes, others, 4 * widest + 12 * getattr(config, "hidden_size", 0))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The default is a whole model on its device, run in the usual batches."""
+
+    device_map: dict[str, str] = field(default_factory=dict)
+    forward_tokens: int | None = None
+
+    @property
+    def streams(self) -> bool:
+        return "disk" in self.device_map.values()
+
+
+def place(
+    outline: Outline,
+    weights: memory.Footprint,
+    held_bytes: int,
+    device: torch.device,
+    options: ModelOptions,
+    *,
+    divisible: bool,
+) -> Placement:
+    """Return the fastest placement that fits, or refuse. Only stored, plain weights are `divisible`."""
+    budget = None if options.max_memory is None else parse_size(options.max_memory)
+    kind, size, context = (
+        "cpu" if device.type == "cpu" else "gpu",
+        weights.dtype.itemsize,
+        locate_probe(options).context,
+    )
+    per_token, usual = outline.per_token * size, max(BATCH_TOKENS[kind], context)
+    room = memory.room(device, budget)
+    whole = weights.n_bytes + held_bytes + usual * per_token
+    stages = weights.staged and kind == "gpu" and weights.n_bytes > memory.room(torch.device("cpu"), budget)
+    if whole <= room and not stages:
+        return Placement()
+    if not (divisible and outline.layers):
+        memory.require_room(weights, held_bytes, device, budget)
+        return Placement()
+    layer = max(outline.layers.values()) * size
+    # While a layer is read, a tensor of it is there twice.
+    fixed = (outline.n_parameters - sum(outline.layers.values())) * size + held_bytes + 3 * layer // 2
+    n_tokens = int(min(((1 - _SPARE) * room - fixed) // per_token, max(_MOST_TOKENS[kind], context)))
+    if n_tokens < context:
+        needed = (fixed + context * per_token) / (1 - _SPARE)
+        raise memory.refusal(weights, needed, device, budget, "even a layer at a time")
+    places = ["disk"] * len(outline.layers)
+    if device.type == "cuda":
+        gpus = (
+            [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
+            if device.index is None
+            else [device]
+        )
+        # Each GPU keeps room for a batch, and for the sums that analyzers hold beside its layers.
+        rooms = [(1 - _SPARE) * memory.room(gpu, None) - usual * per_token - held_bytes for gpu in gpus]
+        rooms[0] -= fixed - held_bytes
+        slots = [str(gpu) for gpu, free in zip(gpus, rooms, strict=True) for _ in range(int(free // layer))]
+        if len(slots) >= len(places):
+            places, n_tokens = slots[: len(places)], usual
+        device = gpus[0]
+    device_map = dict.fromkeys(outline.others, str(device)) | dict(zip(outline.layers, places, strict=True))
+    return Placement(device_map, n_tokens)
+
+
+@contextmanager
+def placing(folder: Path, placement: Placement) -> Iterator[tuple[dict[str, Any], list[Any]]]:
+    """Yield the keywords for `from_pretrained`, and a list to put the loaded model in."""
+    loaded: list[Any] = []
+    if not placement.streams:
+        yield ({"device_map": placement.device_map} if placement.device_map else {}), loaded
+        return
+    if not any(folder.glob("*.safetensors")):
+        raise EigenhouseError(
+            f"This model does not fit, and only safetensors can be read a layer at a time. {folder} "
+            "has none. Convert it, allow more memory, or pass --only weights."
+        )
+    log.info("The model does not fit in memory, so it runs a layer at a time from its files.")
+    scratch = tempfile.TemporaryDirectory(prefix="eigenhouse-")
+    try:
+        yield {"device_map": placement.device_map, "offload_folder": scratch.name}, loaded
+    except BaseException:
+        scratch.cleanup()
+        raise
+    if any(Path(scratch.name).glob("*.safetensors")):
+        log.warning(
+            "transformers rearranges some of these weights, so %s holds them while it runs.", scratch.name
+        )
+    weakref.finalize(loaded[0].base_model, scratch.cleanup)
+    for name in (name for name, place in placement.device_map.items() if place == "disk"):
+        _load_whole(loaded[0].get_submodule(name), name)
+
+
+def _load_whole(layer: Any, name: str) -> None:
+    """accelerate loads each part when that is called, and some layers use a part's weights without a call."""
+    from accelerate import hooks
+    from accelerate.utils import PrefixedDataset
+
+    attached = (getattr(module, "_hf_hook", None) for module in layer.modules())
+    singles = (single for hook in attached for single in getattr(hook, "hooks", [hook]))
+    own = next(hook for hook in singles if getattr(hook, "offload", False))
+    weights = PrefixedDataset(own.weights_map.dataset, f"{name}.")
+    hooks.remove_hook_from_module(layer, recurse=True)
+    whole = hooks.AlignDevicesHook(
+        own.execution_device, offload=True, weights_map=weights, place_submodules=True
+    )
+    hooks.add_hook_to_module(layer, whole)
+
+
+def _count(module: Any) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

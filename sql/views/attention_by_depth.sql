@@ -1,0 +1,33 @@
+-- How does attention change with depth? Bins run from 0 to 9, and an empty bin has no row.
+-- Grain: model, checkpoint, probe, depth_bin
+-- Columns:
+--   n_heads: Number of heads that the means are over.
+--   mean_previous_token, mean_first_token, mean_same_token, mean_duplicate_token, mean_induction: Mean of
+--     that score over heads.
+--   mean_entropy: Mean entropy of attention over heads, in nats.
+--   mean_distance: Mean distance of attention over heads, in tokens.
+--   max_previous_token, max_duplicate_token, max_induction: That score in the head that has most of it.
+--   max_logit: The largest scaled `q . k` of any head.
+--   depth_bin: The tenth of the model's depth that the layers are in, 0 to 9.
+create view attention_by_depth as
+select
+    model,
+    checkpoint,
+    probe,
+    depth_bin(layer, depth) as depth_bin,
+    count(entropy) as n_heads,
+    avg(previous_token) as mean_previous_token,
+    avg(first_token) as mean_first_token,
+    avg(same_token) as mean_same_token,
+    avg(duplicate_token) as mean_duplicate_token,
+    avg(induction) as mean_induction,
+    avg(entropy) as mean_entropy,
+    avg(mean_distance) as mean_distance,
+    max(previous_token) as max_previous_token,
+    max(duplicate_token) as max_duplicate_token,
+    max(induction) as max_induction,
+    max(max_logit) as max_logit
+from head_attention
+inner join internal.model_depths using (model, checkpoint)
+group by model, checkpoint, probe, depth_bin, ordinal
+order by model, ordinal, probe, depth_bin;
