@@ -45,22 +45,25 @@ def rotate_moments(vectors: Moments, table: Moments, pairing: Pairing) -> Moment
     w_mean = sign * table.mean[column] + unrotated
     w_cov = np.outer(sign, sign) * table.scatter[np.ix_(column, column)] / table.count
     w_position = sign * table.scatter[column, -1] / table.count
-    w_square, halves = w_cov + np.outer(w_mean, w_mean), (slice(0, d), slice(d, None))
+    w_square = (w_cov + np.outer(w_mean, w_mean)).reshape(2, d, 2, d)
+    w_cov, sides = w_cov.reshape(2, d, 2, d), np.split(x_mean * np.sqrt(vectors.count)[..., None], 2, axis=-1)
 
-    def products(left: int, right: int) -> Floats:
-        rows, cols = halves[left], halves[right]
-        terms = outer(x_mean[..., rows] * vectors.count[..., None], x_mean[..., cols])
-        terms *= w_cov[rows, cols]
-        scatter = vectors.scatter[..., sources[left], :] if left else vectors.scatter[..., :-1, :]
-        terms += (scatter.take(sources[right], axis=-1) if right else scatter[..., :-1]) * w_square[
-            rows, cols
-        ]
+    def products(left: int, right: int, of_vectors: Floats) -> Floats:
+        terms = outer(sides[left], sides[right])
+        terms *= w_cov[left, :, right]
+        terms += of_vectors * w_square[left, :, right]
         return terms
 
-    batch, count, mixed = vectors.count.shape, vectors.count[..., None], products(0, 1)
+    # Multiplying by a permutation is faster than indexing by it.
+    plain, partner = vectors.scatter[..., :-1, :-1], np.eye(d)[sources[1]]
+    half_turned = plain @ partner.T
+    batch, count, mixed = vectors.count.shape, vectors.count[..., None], products(0, 1, half_turned)
+    mixed = mixed + mixed.swapaxes(-1, -2)
+    mixed += products(0, 0, plain)
+    mixed += products(1, 1, partner @ half_turned)
     mean, scatter = np.empty((*batch, d + 1)), np.empty((*batch, d + 1, d + 1))
     mean[..., :-1], mean[..., -1] = (x_mean * w_mean).reshape(*batch, 2, d).sum(axis=-2), table.mean[-1]
-    scatter[..., :-1, :-1] = products(0, 0) + products(1, 1) + mixed + mixed.swapaxes(-1, -2)
+    scatter[..., :-1, :-1] = mixed
     with_position = count * (x_mean * w_position).reshape(*batch, 2, d).sum(axis=-2)
     scatter[..., :-1, -1] = scatter[..., -1, :-1] = with_position
     scatter[..., -1, -1] = vectors.count * table.scatter[-1, -1] / table.count

@@ -52,14 +52,25 @@ class Recording:
 class Vectors:
     """The queries, or the keys, of every head of a layer. Moments stay on the vectors' own device."""
 
-    def __init__(self, first: Tensor, skip: int, n_groups: int = 1, sample: Sample | None = None) -> None:
+    def __init__(
+        self,
+        first: Tensor,
+        skip: int,
+        n_groups: int = 1,
+        sample: Sample | None = None,
+        *,
+        rough: bool = False,
+    ) -> None:
         _, n_heads, _, width = first.shape
         device = torch.device("cpu") if first.device.type == "mps" else first.device  # MPS has no float64
         padded = -(-(width + 2) // _TILE) * _TILE
         self._width, self._skip, self._sample = width, skip, sample
         n_points = 0 if sample is None else len(sample.positions)
         self._gram = torch.zeros(n_groups, n_heads, padded, padded, dtype=torch.float64, device=device)
-        self._origin = first[0, :, -1].to(device).double()
+        # Vectors that are only good to float32 anyway are multiplied in it, a chunk at a time, at twice the
+        # speed. Not on a GPU, where that may mean fewer bits, nor so few that their rank could be short.
+        is_rough = rough and device.type == "cpu" and first.shape[2] >= 4 * width
+        self._origin = first[0, :, -1].to(device, torch.float32 if is_rough else torch.float64, copy=True)
         self.points: NDArray[np.float32] = np.empty((n_heads, n_points, width), np.float32)
 
     def add(self, vectors: Tensor, batch: Batch) -> None:
@@ -72,17 +83,17 @@ class Vectors:
         gram, width = self._gram[batch.group % len(self._gram)], self._width
         for start in range(self._skip, vectors.shape[2], _CHUNK_TOKENS):
             part = vectors[:, :, start : start + _CHUNK_TOKENS].to(gram.device).transpose(0, 1)
-            rows = gram.new_empty(*part.shape[:-1], gram.shape[-1])
+            rows = self._origin.new_empty(*part.shape[:-1], gram.shape[-1])
             rows[..., :width].copy_(part).sub_(self._origin[:, None, None])
             rows[..., width] = torch.arange(start, start + part.shape[2], device=gram.device)
             rows[..., width + 1 :] = 1
             rows = rows.flatten(1, 2)
-            gram.baddbmm_(rows.mT, rows)
+            gram += torch.bmm(rows.mT, rows)
 
     def moments(self) -> Moments:
         """Return the moments, by group and then by head."""
         with np.errstate(invalid="ignore", over="ignore"):
-            origin = np.pad(self._origin.cpu().numpy(), ((0, 0), (0, 1)))
+            origin = np.pad(self._origin.cpu().double().numpy(), ((0, 0), (0, 1)))
             used = slice(self._width + 2)
             return Moments.from_gram(self._gram[..., used, used].cpu().numpy(), origin)
 
@@ -116,7 +127,7 @@ class LayerRecord:
         if self.rotation is not None and (options.pre_rope or options.rope_control):
             points = sample if options.pre_rope else None
             q, k = self._unrotate(first, self.rotation)
-            self.before = Stage(Vectors(q, *sizes, points), Vectors(k, *sizes, points))
+            self.before = Stage(*(Vectors(side, *sizes, points, rough=not self._exact) for side in (q, k)))
             self.tables = Vectors(_as_one_head(first, self.rotation), tokens.skip_first)
 
     def add(self, seen: Attention, batch: Batch) -> None:

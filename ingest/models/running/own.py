@@ -53,8 +53,7 @@ class OwnModel(torch.nn.Module):
         name, calls = type(module).__name__, list[Attention]()
         with explained(f"Cannot run this {name}", _REMEDY), borrowed(self):
             first = next(self.parameters())
-            self.dtype, self.device = first.dtype, first.device
-            ids, sizes = torch.tensor(_TRIAL, device=self.device), list[int]()
+            ids, sizes = torch.tensor(_TRIAL, device=first.device), list[int]()
             with (
                 _Spy((functional.embedding,), functools.partial(_note_table, ids, sizes)),
                 self.tapped(calls.append),
@@ -66,6 +65,7 @@ class OwnModel(torch.nn.Module):
                 f"This {name} cannot be run: it does not embed token ids and {wanted} on sequences x heads x "
                 'tokens x width. Pass only="weights", or save its vectors yourself for `ingest captures`.'
             )
+        self.dtype, self.device = first.dtype, first.device
         self.config = OwnConfig(name, len(calls), sizes[0])
         self.key_copies = min(_copies(call.k) for call in calls)
 

@@ -150,3 +150,14 @@ def test_the_macros_equal_numpy_and_scipy():
     np.testing.assert_allclose(cdf, stats.t.cdf(t, degrees), atol=1e-12)
     np.testing.assert_allclose(reach, stats.t.ppf(0.975, degrees), atol=1e-9)
     assert fetch("select student_t_cdf(null, 1), student_t_cdf(1, 0), student_t_95(null)") == [(None,) * 3]
+
+
+def test_the_quick_control_equals_the_one_from_exact_vectors(measure):
+    model, ids = tiny_model("qwen2"), random_ids(4, 100)
+    measure(model, ids, probe="quick")
+    stored = measure(model, ids, probe="exact", pre_rope=True)
+    quick, exact = (
+        stored.numbers("qk_rope_only", "explained_variance, r_q, r_k, excess_r_q_se", f"probe = '{probe}'")
+        for probe in ("quick", "exact")
+    )
+    np.testing.assert_allclose(quick, exact, atol=1e-5)

@@ -22,7 +22,7 @@ def test_the_loss_and_the_spectra_are_the_models_own(family, measure, monkeypatc
     stored = measure(model, ids.numpy(), analyzers=["loss", "residual"])
     own = model(input_ids=ids, labels=ids, output_hidden_states=True)
     assert stored.rows("select n_tokens, loss from loss_by_checkpoint") == [
-        (69, pytest.approx(own.loss, abs=1e-5))
+        (69, pytest.approx(float(own.loss), abs=1e-5))
     ]
     rows = stored.rows(
         "select eigenvalues, max_abs, max_abs_position, max_abs_dim from residual_spectra order by layer"
@@ -32,7 +32,7 @@ def test_the_loss_and_the_spectra_are_the_models_own(family, measure, monkeypatc
         expected = np.linalg.eigvalsh(np.cov(stream[:, 1:].flatten(0, 1).T))[::-1]
         np.testing.assert_allclose(values, expected, atol=1e-5 * expected[0])
         where = np.unravel_index(stream.abs().argmax(), stream.shape)[1:]
-        assert largest == pytest.approx([stream.abs().max(), *where], rel=1e-5)
+        assert largest == pytest.approx([float(stream.abs().max()), *where], rel=1e-5)
 
 
 @torch.no_grad()
