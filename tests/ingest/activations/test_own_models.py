@@ -100,9 +100,10 @@ def test_a_bridge_gives_the_rows_of_the_model_inside_it(family, tmp_path):
     bridges = pytest.importorskip("transformer_lens.model_bridge", reason="TransformerLens is not installed")
     model, ids = tiny_model(family), random_ids(4, 24) % 20 + 5
     model.save_pretrained(tmp_path / family)
+    tiny_tokenizer(bos=True).save_pretrained(tmp_path / family)
     model.set_attn_implementation("eager")
     bridge = bridges.TransformerBridge.boot_transformers(
-        str(tmp_path / family), hf_model=copy.deepcopy(model), tokenizer=tiny_tokenizer(), device="cpu"
+        str(tmp_path / family), hf_model=copy.deepcopy(model), device="cpu"
     )
     ids_file = save_ids(tmp_path / "ids.npy", ids)
     record(bridge, model="lens", step=0, token_ids=ids_file, analyzers="all", only="activations")

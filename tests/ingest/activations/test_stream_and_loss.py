@@ -31,7 +31,7 @@ def test_the_loss_and_the_spectra_are_the_models_own(family, measure, monkeypatc
     for (values, *largest), stream in zip(rows[:2], own.hidden_states, strict=False):
         expected = np.linalg.eigvalsh(np.cov(stream[:, 1:].flatten(0, 1).T))[::-1]
         np.testing.assert_allclose(values, expected, atol=1e-5 * expected[0])
-        where = np.unravel_index(stream.abs().argmax(), stream.shape)[1:]
+        where = np.unravel_index(int(stream.abs().argmax()), stream.shape)[1:]
         assert largest == pytest.approx([float(stream.abs().max()), *where], rel=1e-5)
 
 
