@@ -32,7 +32,7 @@ class RowMask(Tensor):
         visible, rows = self._given["mask_function"], rows.to(self.device)
         keys = keys or slice(0, self.shape[-1])
         changed = {"q_length": len(rows), "kv_length": keys.stop - keys.start, "kv_offset": keys.start}
-        changed |= {"mask_function": lambda batch, head, q, kv: visible(batch, head, rows[q], kv)}  # type: ignore[dict-item]
+        changed |= {"mask_function": lambda batch, head, q, kv: visible(batch, head, rows[q], kv)}
         return self._make(**self._given | changed)
 
     def block(self, start: int, stop: int) -> tuple[slice, Tensor]:

@@ -160,7 +160,8 @@ def _tapped_bridge(bridge: Any, receive: _Receive) -> Iterator[None]:
 
     def note_pattern(attention: Any, _point: Any, _given: Any, pattern: Tensor) -> None:
         if "call" in held:
-            receive(_of_bridge(attention.original_component, *held.pop("call"), pattern))
+            q, k, scores = held.pop("call")
+            receive(_of_bridge(attention.original_component, q, k, scores, pattern))
 
     with ExitStack() as hooks, _Spy(_PRODUCTS, note_product):
         for attention in (block.attn for block in bridge.blocks if hasattr(block, "attn")):
