@@ -11,10 +11,10 @@ with sums as (
     select
         * exclude (eigenvalues),
         len(eigenvalues) as width,
-        eigenvalues[1] as top,
+        eigenvalues[1] as largest,
         list_sum(eigenvalues) as total_variance,
         list_sum(list_transform(eigenvalues, lambda e: e * e)) as squares,
-        list_sum(list_transform(eigenvalues, lambda e: e * ln(nullif(e, 0)))) as logs
+        list_sum(list_transform(eigenvalues, lambda e: e * ln(nullif(e, 0)))) as weighted_logs
     from residual_spectra
 )
 
@@ -28,9 +28,9 @@ select
     step,
     width,
     total_variance,
-    total_variance * exp(-logs / total_variance) as effective_rank,
+    total_variance * exp(-weighted_logs / total_variance) as effective_rank,
     total_variance * total_variance / nullif(squares, 0) as participation_ratio,
-    top / nullif(total_variance, 0) as top_share,
+    largest / nullif(total_variance, 0) as top_share,
     max_abs,
     max_abs_dim,
     max_abs_position
