@@ -83,7 +83,9 @@ def _measure_unsplit() -> list[object]:
     from eigenhouse.ingest.models.weights import matrix, open_weights
 
     matrices = [matrix.joined(one) for one in open_weights(_folder()).matrices() if not one.tied]
-    return measure._each("Spectra", lambda one: measure._rows(one, one.name, None), matrices, matrices)
+    return measure.for_each(
+        "Spectra", lambda one: measure._rows(one, one.name, matrix.spectrum(one)), matrices, matrices
+    )
 
 
 def _race_weightwatcher(scratch: Path) -> list[float]:

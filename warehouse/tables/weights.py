@@ -31,5 +31,6 @@ WEIGHT_SPECTRA = Table(
         Column("tensor_hash", "varchar", "Hash of the tensor's values."),
         Column("problem", "varchar", "Why the metrics are NULL: the matrix is all zero or not finite."),
         MATRIX_KEY,
+        Column("sketch", "float[]", "251 signed sums of the entries, which `weight_distance` compares."),
     ),
 )

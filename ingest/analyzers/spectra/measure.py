@@ -8,8 +8,9 @@ import numpy as np
 
 from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_findings, spectrum_rows
+from eigenhouse.ingest.analyzers.spectra.sketches import read_once, sketches
 from eigenhouse.ingest.devices import choose_device
-from eigenhouse.ingest.math.spectra import MAX_VALUES, product_singular_values
+from eigenhouse.ingest.math.spectra import MAX_VALUES, Doubles, product_singular_values
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION
 from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.models.weights.checkpoint import Weights
@@ -25,20 +26,34 @@ from eigenhouse.warehouse.tables.weights import WEIGHT_SPECTRA
 _Item = TypeVar("_Item")
 
 
-def measure_matrices(weights: Weights, options: ModelOptions) -> Result:
-    """Return the spectrum of every matrix, attention head by head."""
+def measure_matrices(weights: Weights, options: ModelOptions, *, sketched: bool = True) -> Result:
+    """Return the spectrum and the sketch of every matrix, attention head by head."""
     matrices, device = weights.matrices(options.layers), _gpu(options.device)
     untied = [matrix for matrix in matrices if not matrix.tied]
-    rows = _each("Spectra", lambda matrix: _rows(matrix, matrix.name, device), untied, untied)
-    if len(untied) < len(matrices):
-        rows += [row | {"matrix": "W_U", "tied": True} for row in rows if row["matrix"] == "W_E"]
+
+    def measured(matrix: Matrix) -> list[Row]:
+        if matrix.tied:  # it has the embedding's spectrum, and signs of its own
+            return [
+                {"matrix": matrix.name, "tied": True, "sketch": sketches(matrix)[0] if sketched else None}
+            ]
+        if not sketched:
+            return _rows(matrix, matrix.name, spectrum(matrix, device))
+        held = read_once(matrix)
+        pairs = zip(_rows(matrix, matrix.name, spectrum(held, device)), sketches(held), strict=True)
+        return [row | {"sketch": sketch} for row, sketch in pairs]
+
+    rows = for_each("Spectra", measured, matrices, untied)
+    embedding = next((row for row in rows if row["matrix"] == "W_E"), {})
+    rows = [embedding | row if row["tied"] else row for row in rows]
     return _result(rows, weights._findings(matrices))
 
 
 def measure_whole_layers(weights: Weights, options: ModelOptions) -> Result:
     """Return the spectrum of each attention matrix with its heads left together."""
     matrices, device = list(map(joined, _attention(weights, options, "whole_layers"))), _gpu(options.device)
-    rows = _each("Whole layers", lambda m: _rows(m, f"{m.name}_layer", device), matrices, matrices)
+    rows = for_each(
+        "Whole layers", lambda m: _rows(m, f"{m.name}_layer", spectrum(m, device)), matrices, matrices
+    )
     return _result(rows, [])
 
 
@@ -56,7 +71,7 @@ def measure_circuits(weights: Weights, options: ModelOptions) -> Result:
         for name, own, shared in (("W_QK", "W_Q", "W_K"), ("W_OV", "W_O", "W_V"))
         if (layer, own) in at and (layer, shared) in at
     ]
-    return _result(_each("Circuits", lambda circuit: _circuit_rows(*circuit), circuits, matrices), [])
+    return _result(for_each("Circuits", lambda circuit: _circuit_rows(*circuit), circuits, matrices), [])
 
 
 def _attention(weights: Weights, options: ModelOptions, analyzer: str) -> list[Matrix]:
@@ -68,9 +83,9 @@ def _attention(weights: Weights, options: ModelOptions, analyzer: str) -> list[M
     )
 
 
-def _rows(matrix: Matrix, name: str, device: str | None) -> list[Row]:
+def _rows(matrix: Matrix, name: str, values: Doubles) -> list[Row]:
     return spectrum_rows(
-        spectrum(matrix, device),
+        values,
         by_head=len(matrix.shape) == 3,
         matrix=name,
         layer=matrix.layer,
@@ -101,9 +116,14 @@ def _circuit_rows(name: str, own: Matrix, shared: Matrix) -> list[Row]:
     )
 
 
-def _each(
-    description: str, work: Callable[[_Item], list[Row]], items: Sequence[_Item], matrices: Sequence[Matrix]
+def for_each(
+    description: str,
+    work: Callable[[_Item], list[Row]],
+    items: Sequence[_Item],
+    matrices: Sequence[Matrix],
+    copies: int = 1,
 ) -> list[Row]:
+    """Return the rows of every item, in as many threads as have room for `copies` of the largest matrix."""
     for matrix in matrices:
         if min(matrix.shape[-2:]) > MAX_VALUES:
             raise EigenhouseError(
@@ -111,7 +131,7 @@ def _each(
                 f"{MAX_VALUES:,} values. Leave it out of the checkpoint, or its layer out of --layers."
             )
     n_values, largest = sum(math.prod(m.shape) for m in matrices), max(matrices, key=_working_bytes)
-    needed = _working_bytes(largest)
+    needed = copies * _working_bytes(largest)
     try:
         with progress(description, len(items)) as advance:
             answers = in_parallel(work, items, n_values=n_values, bytes_each=needed, advance=advance)

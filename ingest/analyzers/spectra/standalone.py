@@ -22,7 +22,7 @@ def compute_weight_singular_values(model: Any, *, n_heads: int | None = None) ->
     than one layer, the layers' matrices gain a leading axis. A matrix that is not finite gives NaN.
     """
     options = ModelOptions(n_heads=n_heads)
-    result = measure_matrices(open_weights(model, n_heads=n_heads), options)
+    result = measure_matrices(open_weights(model, n_heads=n_heads), options, sketched=False)
     for finding in result.findings:
         log.warning("%s", finding.message)
     return spectrum_arrays(result.rows[WEIGHT_SPECTRA.name])

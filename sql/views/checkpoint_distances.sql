@@ -1,0 +1,129 @@
+-- How far is each checkpoint of a run from every other, as a whole? Both orders of a pair have a row. Only
+-- checkpoints that have sketches count, and the matrices that they all share; a tied one once, and an
+-- adapter's updates not at all. Sketches are summed into 32 groups first, so that pairs cost the same at any
+-- size of model. The distances are good to about 1%, or 4.5% if one matrix makes the whole move.
+-- Grain: model, checkpoint_a, checkpoint_b
+-- Columns:
+--   checkpoint_a, checkpoint_b: The two checkpoints.
+--   ordinal_a, ordinal_b: Their places in training order.
+--   n_matrices: Number of matrices that the distance is over.
+--   distance: Root of the summed squares of the differences.
+--   random_walk_distance: The same for moves of the run's own lengths, each in an unrelated direction.
+create view checkpoint_distances as
+with sketched as (
+    select
+        model,
+        checkpoint,
+        ordinal,
+        n_rows,
+        n_cols,
+        matrix_key(matrix, layer, head, expert) as matrix_key
+    from internal.sketches
+    inner join checkpoints using (model, checkpoint)
+    where not tied and not is_update
+    qualify count(lack) over (partition by model, checkpoint) = 0
+),
+
+in_every_one as (
+    select *
+    from sketched
+    qualify
+        count(*) over (partition by model, matrix_key, n_rows, n_cols)
+        = count(distinct checkpoint) over (partition by model)
+),
+
+dealt as (
+    select
+        *,
+        251 * (dense_rank() over (partition by model order by matrix_key) % 32) as first_slot,
+        count(*) over (partition by model, checkpoint) as n_matrices
+    from in_every_one
+),
+
+entries as (
+    select
+        dealt.model,
+        ordinal,
+        n_matrices,
+        first_slot + unnest(range(251)) as slot,
+        unnest(sketch) as entry
+    from internal.sketches as sketches
+    inner join dealt
+        on
+            sketches.model = dealt.model
+            and sketches.checkpoint = dealt.checkpoint
+            and matrix_key(matrix, layer, head, expert) = dealt.matrix_key
+),
+
+-- Each matrix has signs of its own, so the sum of several sketches is a sketch of them together.
+sums as (
+    select
+        model,
+        ordinal,
+        slot,
+        any_value(n_matrices) as n_matrices,
+        sum(entry) as total
+    from entries
+    group by model, ordinal, slot
+),
+
+points as (
+    select
+        model,
+        ordinal,
+        any_value(n_matrices) as n_matrices,
+        list(total order by slot) as coordinates
+    from sums
+    group by model, ordinal
+),
+
+-- Lists in place of a self-join, which would read every model whatever the query's filter.
+runs as (
+    select
+        model,
+        any_value(n_matrices) as n_matrices,
+        list(checkpoint order by ordinal) as checkpoint_names,
+        list(ordinal order by ordinal) as ordinals,
+        list(coordinates order by ordinal) as trail
+    from points
+    inner join checkpoints using (model, ordinal)
+    group by model
+),
+
+measured as (
+    select
+        * exclude (trail),
+        list_transform(trail, lambda a: list_transform(trail, lambda b: list_distance(a, b))) as distances,
+        list_transform(range(1, len(trail)), lambda i: pow(list_distance(trail[i], trail[i + 1]), 2))
+            as squared_moves
+    from runs
+),
+
+pairs as (
+    select
+        model,
+        n_matrices,
+        unnest(flatten(list_transform(range(1, len(ordinals) + 1), lambda a: list_transform(  -- noqa: AL03
+            range(1, len(ordinals) + 1), lambda b: {
+                'checkpoint_a': checkpoint_names[a],
+                'checkpoint_b': checkpoint_names[b],
+                'ordinal_a': ordinals[a],
+                'ordinal_b': ordinals[b],
+                'distance': distances[a][b],
+                'walked': list_sum(list_slice(squared_moves, least(a, b), greatest(a, b) - 1))
+            }
+        ))), recursive := true)
+    from measured
+)
+
+select
+    model,
+    checkpoint_a,
+    checkpoint_b,
+    ordinal_a,
+    ordinal_b,
+    n_matrices,
+    distance,
+    sqrt(coalesce(walked, 0)) as random_walk_distance
+from pairs
+order by model, ordinal_a, ordinal_b;
