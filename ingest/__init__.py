@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         compute_weight_singular_values as compute_weight_singular_values,
     )
     from eigenhouse.ingest.analyzers.subject import Subject as Subject
+    from eigenhouse.ingest.commands.diff import ingest_diff as ingest_diff
     from eigenhouse.ingest.commands.model import ingest_model as ingest_model
     from eigenhouse.ingest.commands.project import run_project as run_project
     from eigenhouse.ingest.commands.sweep import ingest_sweep as ingest_sweep
@@ -47,6 +48,7 @@ _MODULES = {
     "compute_participation_ratio": "analyzers.spectra.standalone",
     "compute_weight_singular_values": "analyzers.spectra.standalone",
     "ingest_captures": "importers.captures",
+    "ingest_diff": "commands.diff",
     "ingest_metadata": "importers.metadata",
     "ingest_model": "commands.model",
     "ingest_results": "importers.results",

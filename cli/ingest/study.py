@@ -88,7 +88,7 @@ def demo(
         bool, Option("--if-empty", help="Do nothing if the warehouse holds anything but an unfinished demo.")
     ] = False,
 ) -> None:
-    """Fill a warehouse with three small Hub models and two toy training runs."""
+    """Fill a warehouse with four small Hub models and two toy training runs."""
     from eigenhouse.demo import run_demo
 
     outcome = run_demo(warehouse=warehouse, if_empty=if_empty)

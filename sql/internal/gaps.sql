@@ -9,6 +9,7 @@ with series as (
         list(ordinal) as ordinals
     from jobs
     inner join checkpoints using (model, checkpoint)
+    where not starts_with(analyzer, 'diff:')  -- each checkpoint may have a base of its own
     group by all
 ),
 

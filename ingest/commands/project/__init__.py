@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from eigenhouse.ingest.commands.diff import entry_request
 from eigenhouse.ingest.commands.model import model_unit
 from eigenhouse.ingest.commands.project.project import DEFAULT_FILE, Entry, read_project
 from eigenhouse.ingest.commands.sweep.folder import Folder
@@ -85,6 +86,8 @@ def _request(store: Store, entry: Entry, entries: list[Entry], force: bool) -> R
         names = given.get("model"), given.get("checkpoint", revision or "main")
         unit = model_unit(source, entry.passes, *names, given.get("phase"), given.get("step"))
         request = Request(store, str(unit.model), [unit], force)
+    elif entry.kind == "diffs":
+        request = entry_request(store, {"source": at, **given}, force)
     else:
         build = captures_request if entry.kind == "captures" else results_request
         request = build(at, warehouse=store.path, force=force, **given)

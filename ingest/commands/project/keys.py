@@ -11,6 +11,7 @@ from pydantic import ConfigDict, create_model
 
 from eigenhouse.ingest.analyzers.options import Options, every_option
 from eigenhouse.ingest.analyzers.position_pca import PcaSettings
+from eigenhouse.ingest.commands.diff import diff_request
 from eigenhouse.ingest.commands.model import model_request
 from eigenhouse.ingest.importers.captures import captures_request
 from eigenhouse.ingest.importers.metadata import ingest_metadata
@@ -46,14 +47,16 @@ MODEL = _arguments(model_request) | _MEASURED
 SWEEP = {"source": str, "model": str, **_MEASURED, **_CHOICE}
 CAPTURES = _arguments(captures_request) | LABELS
 RESULTS = _arguments(results_request) | LABELS
+DIFF = _arguments(diff_request) | LABELS
 METADATA = _arguments(ingest_metadata, "file") | {"file": _TEXTS}
-SOURCES = {"models": MODEL, "sweeps": SWEEP, "captures": CAPTURES, "results": RESULTS}
+SOURCES = {"models": MODEL, "sweeps": SWEEP, "captures": CAPTURES, "results": RESULTS, "diffs": DIFF}
 # What a family gives to each kind of entry, unless the entry says otherwise.
 INHERITED = {
     "models": [*_MEASURED],
     "sweeps": [*_MEASURED, *_CHOICE],
     "captures": [*LABELS, "layers", "n_heads", "device"],
     "results": [*LABELS],
+    "diffs": [*LABELS, "layers", "n_heads"],
 }
 FAMILY = {**_MEASURED, **_CHOICE, **dict.fromkeys(SOURCES, _ENTRIES)}
 

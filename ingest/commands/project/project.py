@@ -32,7 +32,7 @@ _Table = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One model, sweep, capture or result."""
+    """One model, sweep, capture, result or diff."""
 
     kind: str  # a key of `keys.SOURCES`
     family: str
@@ -166,6 +166,8 @@ class _Reader:
             if kind == "results"
             else self._path_or_id(given, "source", of_dataset=kind == "captures")
         )
+        if kind == "diffs":
+            given["base"] = self._path_or_id(given, "base", of_dataset=False)
         phases = [name.strip() for listed in given.pop("phases", ()) for name in listed.split(",")]
         for what, name in [
             *(("phase", phase) for phase in phases),
