@@ -1,0 +1,110 @@
+-- When does each curve make its move? The first point that is at least halfway from the curve's first value
+-- to its last. Logged curves count at every logged step, and values that are not finite are left out.
+-- Grain: model, source, measure, probe, matrix
+-- Columns:
+--   source: The view or the metadata table that the curve is from.
+--   measure: Its column there.
+--   phase, half_step: Where that point is. NULL if the curve ends where it began.
+--   half_checkpoint: The checkpoint there; NULL for a log of steps.
+--   phase_place: The place of that phase in training. Order moves by it, and then by `half_step`.
+--   previous_step: The step of the point before, perhaps in an earlier phase. The move fell between the two.
+--   first_value, last_value: The two ends of the curve.
+--   net_share: The distance between the ends, over the curve's whole range. It is 1 for a curve that goes one
+--     way. Well under 1, the curve overshoots or turns back, and `half_step` says little.
+--   n_points: Number of points on the curve.
+create view transitions as
+with points as (
+    select
+        model,
+        source,
+        measure,
+        probe,
+        matrix,
+        checkpoint,
+        phase,
+        step,
+        value
+    from curves
+    -- `curves` has logs only at checkpoints.
+    where depth_bin is null and source not in (select table_name from internal.logged_numbers)
+    union all by name
+    select
+        model,
+        checkpoint,
+        phase,
+        step,
+        'movement_by_checkpoint' as source,
+        'relative_distance_from_first' as measure,
+        relative_distance_from_first as value
+    from movement_by_checkpoint
+    union all by name
+    select
+        model,
+        checkpoint,
+        phase,
+        step,
+        table_name as source,
+        name as measure,
+        value
+    from logged_metrics
+),
+
+-- A phase that no checkpoint is in comes after the others, in the order of the log.
+logged_phases as (
+    select
+        model,
+        phase,
+        row_number() over (partition by model order by min(position), phase) as place_in_log
+    from internal.logged_numbers
+    where phase is not null
+    group by model, phase
+),
+
+placed as (
+    select
+        points.*,
+        checkpoints.ordinal,
+        coalesce(list_position(phases, points.phase), coalesce(len(phases), 0) + place_in_log, 0)
+            as phase_place
+    from points
+    left join checkpoints using (model, checkpoint)
+    left join internal.stored_model_labels using (model)
+    left join logged_phases on points.model = logged_phases.model and points.phase = logged_phases.phase
+    where isfinite(value)
+),
+
+ordered as (
+    select
+        *,
+        row_number() over curve as place,
+        lag(step) over curve as step_before,
+        first_value(value) over curve as begins,
+        last_value(value) over curve as ends,
+        begins != ends and sign(ends - begins) * (value - (begins + ends) / 2) >= 0 as is_past_half
+    from placed
+    window curve as (
+        partition by model, source, measure, probe, matrix
+        order by phase is null and step is null, phase_place, step nulls last, ordinal
+        rows between unbounded preceding and unbounded following
+    )
+)
+
+select
+    model,
+    source,
+    measure,
+    probe,
+    matrix,
+    arg_min_null(phase, place) filter (is_past_half) as phase,
+    arg_min_null(step, place) filter (is_past_half) as half_step,
+    arg_min_null(checkpoint, place) filter (is_past_half) as half_checkpoint,
+    arg_min(phase_place, place) filter (is_past_half) as phase_place,
+    arg_min_null(step_before, place) filter (is_past_half) as previous_step,
+    begins as first_value,  -- noqa: RF04
+    ends as last_value,  -- noqa: RF04
+    abs(ends - begins) / nullif(max(value) - min(value), 0) as net_share,
+    count(*) as n_points
+from ordered
+group by model, source, measure, probe, matrix, begins, ends
+having count(*) > 1
+order by model, source, measure, probe, matrix;
