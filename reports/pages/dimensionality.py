@@ -8,6 +8,7 @@ from eigenhouse.reports.controls import Control, Option
 from eigenhouse.reports.inventory import Checkpoint, Model
 from eigenhouse.reports.pages.matrices import MEAN, OWN_HEAD, OWN_HEAD_MATCHES, Matrices, read_matrices
 from eigenhouse.reports.pages.metadata import NO_MEASURE, Joined, joined_metadata
+from eigenhouse.reports.pages.path import path_panels
 from eigenhouse.reports.pages.time_controls import checkpoint_slider, spacing_control, timelines
 from eigenhouse.reports.parts import Chart, Content, Page, Section, Variant, always, file_stem, variants
 from eigenhouse.reports.queries import Match, equal, same, select
@@ -49,6 +50,7 @@ def _content(model: Model, reader: Reader) -> Content:
         panels.insert(0, _trajectory(checkpoints, matrices, metadata, where))
         if len(matrices.layers) > 1:
             panels.insert(2, _all_layers(checkpoints, matrices, where))
+        panels += path_panels(reader, model, where)
     return Content(model.name, lead, [Section("", panels, [*controls, checkpoint_slider(checkpoints)])])
 
 
