@@ -10,7 +10,6 @@ from typing import Any
 
 from eigenhouse.demo.toys import FOLDER_PREFIX, GROKKING, LANGUAGE_MODEL, demo_folder, train_toys
 from eigenhouse.ingest import Outcome, run_project
-from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.hub import locate_in_cache, resolve
 from eigenhouse.ingest.sources.hub_access import HubUnreachable
@@ -37,11 +36,12 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     """Run the demo from `folder`. `brief` cuts the training short, and keeps the names of everything."""
     text = files(__package__).joinpath("eigenhouse.toml").read_text(encoding="utf-8")
     project = tomllib.loads(text)
-    hub_ids = {hub_id.rpartition("/")[2]: hub_id for hub_id in project["families"]["pretrained"]["models"]}
+    wanted = _jobs_by_hub_id(project["families"]["pretrained"])
+    hub_ids = {_name(hub_id): hub_id for hub_id in wanted}
     jobs, owed = store.listing().manifests, [*_TOYS, *hub_ids]
     foreign = [job for job in jobs if not _is_from_demo(job, folder, hub_ids)]
     if if_empty and jobs:
-        owed = _owed(store, jobs, hub_ids)
+        owed = _owed(store, jobs, wanted)
     if if_empty and (not owed or foreign or _has_own_project(store, project)):
         return Outcome()
     _refuse_to_replace(store, foreign, project)
@@ -56,6 +56,17 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     for name in [name for name in hub_ids if name in outcome.failed]:
         log.warning("Going on without %s. %s it. %s", name, _TRY_AGAIN, outcome.failed.pop(name))
     return outcome
+
+
+def _name(hub_id: str) -> str:
+    return hub_id.rpartition("/")[2]
+
+
+def _jobs_by_hub_id(family: dict[str, Any]) -> Counter[str]:
+    """Return how many jobs each Hub model should have: its spectra, its probes and its diffs."""
+    entries = [entry if isinstance(entry, dict) else {"source": entry} for entry in family["models"]]
+    measured = Counter({entry["source"]: 1 + len((family | entry)["probes"]) for entry in entries})
+    return measured + Counter(entry["source"] for entry in family["diffs"])
 
 
 def _is_from_demo(job: Manifest, folder: Path, hub_ids: dict[str, str]) -> bool:
@@ -80,12 +91,12 @@ def _refuse_to_replace(store: Store, foreign: list[Manifest], project: dict[str,
         )
 
 
-def _owed(store: Store, jobs: list[Manifest], hub_ids: dict[str, str]) -> list[str]:
+def _owed(store: Store, jobs: list[Manifest], wanted: Counter[str]) -> list[str]:
     """Return the models that an earlier demo may not have finished. A project stores its title last."""
     if read_project_settings(store).title is None:
-        return [*_TOYS, *hub_ids]
+        return [*_TOYS, *map(_name, wanted)]
     n_jobs = Counter(job.key.model for job in jobs)
-    return [name for name in hub_ids if n_jobs[name] < len(DEFAULT_ANALYZERS)]
+    return [_name(hub_id) for hub_id, count in wanted.items() if n_jobs[_name(hub_id)] < count]
 
 
 def _out_of_reach(hub_ids: dict[str, str], folder: Path) -> list[str]:

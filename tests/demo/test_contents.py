@@ -19,11 +19,20 @@ def test_toys_are_marked_and_every_model_has_its_family(rows):
         select model, family, count(*), bool_and(note like 'Toy%') from checkpoints group by all order by all
     """) == [
         ("SmolLM2-135M", "pretrained", 1, None),
+        ("SmolLM2-135M-Instruct", "pretrained", 1, None),
         ("gpt2", "pretrained", 1, None),
         ("modular-addition", "modulo_addition_1layer", 4, True),
         ("pythia-70m", "pretrained", 1, None),
         ("tiny-rope-lm", "tiny_language_model", 10, True),
     ]
+
+
+def test_the_tuned_model_is_compared_with_its_base_exactly_and_by_sketches(rows):
+    [(base, exact)] = rows("select base_model, relative_change from changes_by_model")
+    [(sketched,)] = rows(
+        f"select relative_distance from model_distance('{base}', 'main', '{base}-Instruct', 'main')"
+    )
+    assert exact == pytest.approx(0.1, rel=0.05) and sketched == pytest.approx(exact, rel=0.06)
 
 
 def test_the_warehouse_is_sound(demo_warehouse):

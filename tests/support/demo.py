@@ -9,11 +9,10 @@ import pytest
 
 _SHAPE = {"vocab_size": 256, "bos_token_id": None, "eos_token_id": None, "num_attention_heads": 2}
 _ROTARY = _SHAPE | {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 512}
+_SMOL = _ROTARY | {"num_hidden_layers": 3, "num_key_value_heads": 1, "tie_word_embeddings": True}
 STAND_INS = {
-    "HuggingFaceTB/SmolLM2-135M": (
-        "llama",
-        _ROTARY | {"num_hidden_layers": 3, "num_key_value_heads": 1, "tie_word_embeddings": True},
-    ),
+    "HuggingFaceTB/SmolLM2-135M": ("llama", _SMOL),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("llama", _SMOL),
     "EleutherAI/pythia-70m": ("gpt_neox", _ROTARY | {"num_hidden_layers": 2}),
     "openai-community/gpt2": ("gpt2", _SHAPE | {"n_embd": 32, "n_layer": 2, "n_positions": 512}),
 }
@@ -31,7 +30,10 @@ def save_stand_ins(folder: Path):
         config = transformers.AutoConfig.for_model(model_type, **settings)
         with torch.random.fork_rng([]), quiet():
             torch.manual_seed(0)
-            transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / hub_id)
+            model = transformers.AutoModelForCausalLM.from_config(config)
+            for weight in model.parameters() if hub_id.endswith("Instruct") else ():
+                weight.data *= 1 + 0.1 * torch.randn_like(weight)
+            model.save_pretrained(folder / hub_id)
         byte_tokenizer().save_pretrained(folder / hub_id)
 
 
