@@ -20,9 +20,6 @@ Components = Annotated[int | None, Option(help="Principal components to keep. De
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Scheduler = Annotated[str | None, Option(help="Address of a Dask scheduler, or `local` to start one.")]
 Phases = Annotated[str | None, Option(help="Phases in training order, such as pretrain,anneal.")]
-Model = Annotated[str | None, Option(help="Only this model.")]
-Checkpoint = Annotated[str | None, Option(help="Only this checkpoint.")]
-Probe = Annotated[str | None, Option(help="Only this probe.")]
 
 
 def split_names(names: str | None) -> list[str] | None:
