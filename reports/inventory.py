@@ -1,5 +1,6 @@
 """What a warehouse holds, from its catalog alone: this decides which pages exist."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,11 @@ from eigenhouse.warehouse.selection import choose
 from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.tables.weights import MATRICES
 
-_RESULTS = """
+_TOY = r"^Toy\b"
+_RESULTS = f"""
 select model, checkpoint, phase, step, note, probe, analyzer, tables
 from checkpoints inner join jobs using (model, checkpoint)
-order by coalesce(starts_with(note, 'Toy'), false), family nulls last,
+order by coalesce(regexp_matches(note, '{_TOY}'), false), family nulls last,
     max(n_parameters) over (partition by model) nulls last, natural_order(lower(model)),
     model, ordinal, natural_order(probe)
 """
@@ -36,7 +38,7 @@ class Model:
 
     @property
     def is_toy(self) -> bool:
-        return (self.note or "").startswith("Toy")
+        return bool(re.match(_TOY, self.note or ""))
 
     @property
     def label(self) -> str:

@@ -12,20 +12,20 @@ from markupsafe import Markup, escape
 from eigenhouse.reports.parts import Chart
 
 MISSING = "–"
+_NAMES_A_THING = re.compile(r"seed|(?<![a-z])(id|year)(?![a-z])", re.IGNORECASE)  # so it takes no commas
 
 
-def display(value: Any) -> str:
-    """Return a cell as text. A missing value is a dash, and a small one never rounds to zero."""
+def display(value: Any, column: str = "") -> str:
+    """Return a cell as text. A missing value is a dash, and a small one keeps three digits."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return MISSING
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
-        return f"{value:,}".replace("-", "−")
+        return f"{value:{'' if _NAMES_A_THING.search(column) else ','}}".replace("-", "−")
     if isinstance(value, float):
-        if value == 0 or 1e-4 <= abs(value) < 1e9:
-            return decimal(value, 4 if 0 < abs(value) < 1e-3 else 3)
-        return f"{value:.1e}".replace("-", "−")
+        is_plain = value == 0 or 0.01 <= abs(value) < 1e9
+        return decimal(value, 3) if is_plain else f"{value:.3g}".replace("-", "−")
     return str(value)
 
 

@@ -1,6 +1,8 @@
 """Charts of any columns, for users' own pages."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,24 +17,29 @@ from eigenhouse.reports.templating import numeric_columns
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 
 MARKS = ("line", "bar", "scatter", "heatmap")
+_RANGE = ("low", "high")
 _HEIGHT, _ROW = 280, 24
 
 
 def generic_chart(
-    mark: str, table: pa.Table, x: str, y: str, color: str | None, models: Mapping[str, Model]
+    mark: str,
+    table: pa.Table,
+    columns: Mapping[str, str],
+    titles: Mapping[str, str],
+    models: Mapping[str, Model],
 ) -> Spec:
-    """Return a chart of the named columns. Categories keep the order of the query."""
-    columns = {"x": x, "y": y} | ({} if color is None else {"color": color})
+    """Return a chart of the `columns` for x, y, color, low and high. Categories keep their order."""
     for name in columns.values():
         if name not in table.column_names:
-            raise EigenhouseError(f"The query has no column {name!r}. {suggest(name, table.column_names)}")
+            raise EigenhouseError(
+                f"The query has no column {name!r}. {suggest(str(name), table.column_names)}"
+            )
+    x, y, color = columns["x"], columns["y"], columns.get("color")
     numeric = {channel for channel, name in columns.items() if name in numeric_columns(table)}
-    needed = {"heatmap": {"color"}, "bar": {"x" if "x" in numeric and "y" not in numeric else "y"}}.get(
-        mark, set()
-    )
-    if missing := needed - numeric:
-        raise EigenhouseError(f"A {mark} needs a column of numbers as its `{min(missing)}`.")
+    along = "x" if mark == "bar" and "x" in numeric and "y" not in numeric else "y"  # the axis of the values
+    needed = {"heatmap": {"color"}, "bar": {along}}.get(mark, set())
     continuous = needed or (numeric if mark == "scatter" else numeric - {"color"})
+    _check(mark, table, columns, numeric, along)
 
     # Vega-Lite reads dots, brackets and quotes in a field's name as syntax, so fields get plain names.
     fields = {channel: f"shown_{channel}" for channel in columns}
@@ -40,9 +47,10 @@ def generic_chart(
         **{fields[c]: f"datum[{json.dumps(name)}]" for c, name in columns.items()}
     )
     encodings: dict[str, Any] = {
-        channel: {"field": fields[channel], "title": _plain(name)}
+        channel: {"field": fields[channel], "title": _plain(titles.get(channel, name))}
         | ({"type": "quantitative"} if channel in continuous else {"type": "nominal", "sort": None})
         for channel, name in columns.items()
+        if channel not in _RANGE
     }
     tips = [
         {"field": fields[c], "title": f"{_plain(name)} "}  # a tooltip treats `title` and `image` specially
@@ -74,7 +82,51 @@ def generic_chart(
         "heatmap": lambda: chart.mark_rect(stroke="white"),
     }[mark]()
     height = _HEIGHT if "y" in continuous else min(_ROW * len(table[y].unique()), 2000)
-    return finish(drawn.encode(**encodings, tooltip=tips).properties(height=height))
+    layers = [drawn.encode(**encodings, tooltip=tips)]
+    if "low" in columns:
+        ends = {along: encodings[along] | {"field": fields["low"]}, f"{along}2": {"field": fields["high"]}}
+        if mark == "bar":  # a bar's own colour would hide its error bar
+            plain = {channel: encoding for channel, encoding in encodings.items() if channel != "color"}
+            layers.append(chart.mark_rule(color="black").encode(**plain | ends))
+        else:
+            extent = (
+                chart.mark_area(color=BLUE, opacity=0.2) if mark == "line" else chart.mark_rule(color=BLUE)
+            )
+            layers.insert(0, extent.encode(**encodings | ends))
+    return finish((alt.layer(*layers) if layers[1:] else layers[0]).properties(height=height))
+
+
+def _check(mark: str, table: pa.Table, columns: Mapping[str, str], numeric: set[str], along: str) -> None:
+    """Refuse what would be drawn as something that it is not."""
+    ends = [channel for channel in _RANGE if channel in columns]
+    if ends and (len(ends) < 2 or mark == "heatmap"):
+        raise EigenhouseError("A band or error bar needs both `low` and `high`, on a line, bar or scatter.")
+    # Names down the side of a scatter make a dot plot. Numbers as text would be spaced evenly.
+    is_dot_plot = (
+        mark == "scatter" and "x" in numeric and not ends and not _reads_as_numbers(table[columns["y"]])
+    )
+    for channel in ["color"] if mark == "heatmap" else [*([] if is_dot_plot else [along]), *ends]:
+        if channel not in numeric:
+            remedy = f" Cast {columns[channel]!r} in the query, with ::double." if channel in columns else ""
+            raise EigenhouseError(f"A {mark} needs a column of numbers as its `{channel}`.{remedy}")
+    if mark in ("bar", "heatmap"):
+        value = along if mark == "bar" else "color"
+        names = list(dict.fromkeys(name for c, name in columns.items() if c not in (value, *_RANGE)))
+        places = Counter(zip(*(table[name].to_pylist() for name in names), strict=True))
+        for place, n_rows in places.most_common(1):
+            if n_rows > 1:
+                where = " and ".join(f"{name} = {part!r}" for name, part in zip(names, place, strict=True))
+                raise EigenhouseError(
+                    f"{n_rows} rows have {where}, and a {mark} would pile them up. Aggregate or filter "
+                    "them in the query."
+                )
+
+
+def _reads_as_numbers(column: pa.ChunkedArray) -> bool:
+    values = column.drop_null().to_pylist()
+    return bool(values) and all(
+        re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", str(value)) for value in values
+    )
 
 
 def _colour(encoding: dict[str, Any], levels: list[Any], models: Mapping[str, Model]) -> Any:

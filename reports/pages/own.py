@@ -1,11 +1,13 @@
 """Users' own pages: a query in `NAME.sql`, laid out by the Jinja template `NAME.j2`."""
 
+import inspect
 import logging
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -26,6 +28,7 @@ _log = logging.getLogger("eigenhouse")
 _MOST_ROWS = 100_000
 _PLAIN = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
 _NUMBER = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT")
+_CLOSING = re.compile(r";(\s|--.*)*\Z")
 _JUST_A_TABLE = "{{ table() }}"
 _PANEL = "{% import 'panels.html.j2' as show with context %}{{ show.panel(panel, rows) }}"
 
@@ -41,7 +44,7 @@ def pages(whole: Reader, models: Sequence[Model], files: Mapping[str, str]) -> l
     templates = {name: text for name, text in files.items() if name.endswith(".j2")}
     # A warehouse carries its templates to whoever is sent it, so they get no access to Python.
     environment = SandboxedEnvironment(
-        loader=DictLoader(templates), autoescape=True, undefined=StrictUndefined
+        loader=DictLoader(templates), autoescape=True, undefined=StrictUndefined, finalize=_called
     )
     environment.filters.update(FILTERS)
     found: list[Page] = []
@@ -75,6 +78,33 @@ def pages(whole: Reader, models: Sequence[Model], files: Mapping[str, str]) -> l
     return found
 
 
+class _Helper:
+    """A function as a template sees it: a wrong call is told in the template's own words."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        self._name, self._function = name, function
+
+    def __call__(self, *given: Any, **named: Any) -> Any:
+        signature = inspect.signature(self._function)
+        try:
+            signature.bind(*given, **named)
+        except TypeError as error:
+            raise EigenhouseError(
+                f"{self._name}(): {error}. It takes {', '.join(signature.parameters)}."
+            ) from None
+        if any(isinstance(value, list | dict | _Helper) for value in (*given, *named.values())):
+            raise EigenhouseError(f"{self._name}() takes only names and titles, each in quotes.")
+        return self._function(*given, **named)
+
+
+def _called(value: Any) -> Any:
+    """Refuse to print a function in place of what it gives."""
+    if callable(value) and not isinstance(value, StrictUndefined):
+        name = value._name if isinstance(value, _Helper) else getattr(value, "__name__", "it")
+        raise EigenhouseError(f"{name} lacks its brackets. Call it, as in {name}().")
+    return value
+
+
 class _Helpers:
     """What one template can call. Each helper draws the page's own query, unless it names another."""
 
@@ -91,12 +121,12 @@ class _Helpers:
     def render(self, environment: SandboxedEnvironment, file: str | None) -> tuple[str, Markup]:
         """Return the page's title and body."""
         title = self._name.replace("_", " ").replace("-", " ").strip().capitalize() or self._name
-        names = {
-            "query": self.query,
-            "table": self.table,
-            **{mark: partial(self.chart, mark) for mark in MARKS},
+        helpers = {"query": self.query, "table": self.table} | {
+            mark: partial(self.chart, mark) for mark in MARKS
         }
-        rows = self.query(self._name) if self._name in self._queries else []
+        names = {name: _Helper(name, helper) for name, helper in helpers.items()}
+        missing = f'There is no file {self._name}.sql to give `rows`. Add it, or use query("other").'
+        rows = self.query(self._name) if self._name in self._queries else StrictUndefined(missing)
         with _blamed_on(environment, file or f"{self._name}.sql"):
             template = (
                 environment.from_string(_JUST_A_TABLE) if file is None else environment.get_template(file)
@@ -121,12 +151,24 @@ class _Helpers:
         y: str,
         color: str | None = None,
         *,
+        low: str | None = None,
+        high: str | None = None,
         title: str = "",
+        x_title: str | None = None,
+        y_title: str | None = None,
+        color_title: str | None = None,
         guide: str = "",
         query: str | None = None,
     ) -> Markup:
         name = query or self._name
-        spec = generic_chart(mark, self._result(name), x, y, color, self._models)
+        optional = {"color": color, "low": low, "high": high}
+        columns = {"x": x, "y": y} | {
+            channel: given for channel, given in optional.items() if given is not None
+        }
+        titles = {
+            c: str(given) for c, given in (("x", x_title), ("y", y_title), ("color", color_title)) if given
+        }
+        spec = generic_chart(mark, self._result(name), columns, titles, self._models)
         return self._show(
             Chart(f"{mark}-{len(self.panels) + 1}", title, guide, always(spec), [self._query(name)]), name
         )
@@ -143,7 +185,7 @@ class _Helpers:
 
     def _result(self, name: str) -> pa.Table:
         if name not in self._queries:
-            raise EigenhouseError(f"There is no file {name}.sql. {suggest(name, self._queries)}")
+            raise EigenhouseError(f"There is no file {name}.sql. {suggest(str(name), self._queries)}")
         if name not in self.results:
             self.results[name] = _run(self._reader, f"{name}.sql", self._queries[name])
         return self.results[name]
@@ -152,7 +194,7 @@ class _Helpers:
 def _run(reader: Reader, file: str, sql: str) -> pa.Table:
     try:
         kinds = [statement.type for statement in duckdb.extract_statements(sql)]
-        if kinds != [duckdb.StatementType.SELECT] or SLOT in sql:
+        if (kinds != [duckdb.StatementType.SELECT] and not _is_subquery(sql)) or SLOT in sql:
             raise EigenhouseError(f"{file} is not one plain query. Keep a single `select` in it.")
         table = _with_plain_types(reader.users_relation(sql).limit(_MOST_ROWS + 1)).to_arrow_table()
     except duckdb.Error as error:
@@ -160,6 +202,14 @@ def _run(reader: Reader, file: str, sql: str) -> pa.Table:
     if table.num_rows > _MOST_ROWS:
         raise EigenhouseError(f"{file} gives over {_MOST_ROWS:,} rows. Aggregate them, or add a `limit`.")
     return table
+
+
+def _is_subquery(sql: str) -> bool:
+    """A `pivot` counts as several statements. Unlike a real series of them, it may stand in brackets."""
+    try:
+        return bool(duckdb.extract_statements(f"from ({re.sub(_CLOSING, '', sql)}\n)"))
+    except duckdb.ParserException:
+        return False
 
 
 def _with_plain_types(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eigenhouse.reports import build_report
+from eigenhouse.reports import build_report, chart_script
 from eigenhouse.reports.inventory import read_models
 from eigenhouse.reports.pages import own
 from eigenhouse.reports.reader import Reader
-from eigenhouse.warehouse import EigenhouseError
+from eigenhouse.warehouse import EigenhouseError, label
 from eigenhouse.warehouse.project_files import save_project_settings
 from eigenhouse.warehouse.snapshot import take_snapshot
 from eigenhouse.warehouse.store import Store
@@ -79,6 +79,20 @@ def test_a_project_adds_its_title_and_pages(pages, tmp_path, warehouse):
         (SQL, "{{ line('layer', 'rq') }}", "Did you mean 'r_q'?"),
         (SQL, "{{ heatmap('layer', 'model') }}", "needs a column of numbers as its `color`"),
         (SQL, "{{ table(query='q') }}", "There is no file q.sql"),
+        ("copy (pivot qk_pca on layer using max(r_q)) to 'copy.csv'", "", "p.sql is not one plain query"),
+        ("select 1; select 2", "", "p.sql is not one plain query"),
+        (SQL, "\n{{ table }}", "p.j2, line 2: table lacks its brackets"),
+        (
+            SQL,
+            "{{ line('layer') }}",
+            "line 1: line(): missing a required argument: 'y'. It takes x, y, color",
+        ),
+        (SQL, "{{ table(rows) }}", "table(): too many positional arguments"),
+        (SQL, "{{ line('layer', 'model') }}", "A line needs a column of numbers as its `y`"),
+        ("select 1 as a, '0.5' as b", "{{ scatter('a', 'b') }}", "Cast 'b' in the query"),
+        (SQL, "{{ bar('model', 'r_q') }}", "2 rows have model = 'm', and a bar would pile them up"),
+        (SQL, "{{ heatmap('model', 'model', 'r_q') }}", "a heatmap would pile them up"),
+        (SQL, "{{ line('layer', 'r_q', low='r_q') }}", "needs both `low` and `high`"),
         (SQL, "{{ rows.__class__ }}", "unsafe"),
         (SQL, "{% include 'p.j2' %}", "recursion"),
         (SQL, "{{" + "(" * 5000, "recursion"),
@@ -89,6 +103,51 @@ def test_a_mistake_names_its_file(pages, refused, tmp_path, monkeypatch, sql, te
     monkeypatch.chdir(tmp_path)
     assert message in refused("report", "--pages", pages({"p.sql": sql, "p.j2": template}))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["pages", "warehouse"]
+
+
+def test_rows_without_a_query_are_a_mistake(pages, refused, tmp_path):
+    folder = pages({"p.j2": "\n{{ rows | length }} heads", "pp.sql": SQL})
+    assert "p.j2, line 2: There is no file p.sql" in refused(
+        "report", "--pages", folder, "--out", tmp_path / "o"
+    )
+
+
+def test_a_pivot_keeps_small_numbers_and_seeds_as_they_are(pages, tmp_path):
+    rows = "select layer, 20240101 as seed, 12000 as step, r_q * 0.0006 as lr from qk_pca"
+    folder = pages({"p.sql": f"pivot ({rows}) on layer using first(lr); -- wide\n"})
+    (page,) = build_report(tmp_path / "out", pages=folder).parent.glob("page-*")
+    assert "20240101 12,000 0.00015 0.0003" in text_of(page)
+
+
+@pytest.mark.slow
+def test_bands_error_bars_and_axis_titles_reach_the_figure(pages, tmp_path):
+    given = "'layer', 'r_q', 'model', low='low', high='high', x_title='Depth', y_title='Correlation'"
+    template = "".join(f"{{{{ {mark}({given}) }}}}" for mark in ("line", "bar", "scatter"))
+    folder = pages({"p.sql": "select *, r_q - 0.1 as low, r_q + 0.2 as high from qk_pca", "p.j2": template})
+    build_report(tmp_path / "out", pages=folder, figures=tmp_path / "figures")
+    for name, mark in {"line-1": "area", "bar-2": "rule", "scatter-3": "rule"}.items():
+        figure = next(tmp_path.glob(f"figures/page-*-{name}.svg")).read_text()
+        assert f"mark-{mark} role-mark" in figure and "from 0.0 to 0.7" in figure  # the highest `high`
+        assert ">Depth<" in figure and ">Correlation<" in figure
+
+
+def test_only_the_word_toy_marks_a_toy(warehouse):
+    for model, note in {"a": "Toy run", "b": "Toyota's"}.items():
+        put(model, qk_pca=[{"layer": 0, "head": 0, "pc": 0}])
+        label(model, note=note)
+    with contextlib.closing(Reader(store := Store(warehouse), take_snapshot(store))) as reader:
+        assert [model.label for model in read_models(reader, [], [])] == ["b", "a (toy)"]
+
+
+def test_the_chart_script_is_made_once_and_a_failure_is_explained(tmp_path, monkeypatch):
+    make = chart_script.chart_script.__wrapped__
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(chart_script, "_BUNDLE", "import os; os.abort()")
+    with pytest.raises(EigenhouseError, match="ulimit -v"):
+        make()
+    for printed in ("first", "second"):
+        monkeypatch.setattr(chart_script, "_BUNDLE", f"print('{printed}')")
+        assert make() == b"first\n"
 
 
 _COLUMNS = st.sampled_from(["'model'", "'layer'", "'r_q'", "none", "3", "rows", "nope", "[]"])
