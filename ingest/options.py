@@ -102,3 +102,18 @@ class ModelOptions(ProbeOptions):
         Field(description="Memory to run the model in, such as 8GB. Default: what is free."),
         Use(typed=str, metavar="SIZE"),
     ] = None
+    stack: Annotated[
+        Literal["encoder", "decoder", "vision"] | None,
+        Field(description="Measure the encoder, decoder or vision stack as a model of its own."),
+        Use(_BOTH),
+    ] = None
+    weights: Annotated[
+        Annotated[str, Field(min_length=1)] | None,
+        Field(description="Which set of weights to read, such as ema, adapter or a file's name."),
+        Use(_BOTH, metavar="NAME"),
+    ] = None
+    layout: Annotated[
+        Any,
+        Field(description="A TOML file that gives your own tensors their roles."),
+        Use(("weights",), typed=Path),
+    ] = None

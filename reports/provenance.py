@@ -12,9 +12,13 @@ from eigenhouse.reports.reader import Reader, Row
 
 # Checkpoints that were measured alike share a row, so a probe that changed along the way shows as two.
 _PROBES = """
-select probe, stage, context_length, n_sequences, n_tokens, left(input_hash, 8) as input_hash,
+select probe, if(rotates is false, 'no rotation', stage) as stage, context_length, n_sequences,
+    n_tokens, left(input_hash, 8) as input_hash,
     string_agg(distinct model, ', ' order by model) as models, count(*) as n_checkpoints
-from probes where {scope} group by all order by all
+from probes left join (
+    select model, checkpoint, probe, bool_or(uses_rope) as rotates from qk_pca where {scope} group by all
+) using (model, checkpoint, probe)
+where {scope} group by all order by all
 """
 _UNLIKE = """
 select count(distinct context_length) > 1 as "context length", count(distinct stage) > 1 as "RoPE stage"

@@ -68,6 +68,7 @@ class ProbeFacts:
     backend: str | None = None
     device: str | None = None
     dtype: str | None = None
+    dataset_column: str | None = None
 
 
 def fingerprint(*parts: Any) -> str:

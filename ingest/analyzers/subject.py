@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Result, left_out, settings_of
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.base import Source
+from eigenhouse.ingest.sources.hub import HubSource
 
 if TYPE_CHECKING:
     from eigenhouse.ingest.analyzers.options import Options
@@ -32,18 +34,30 @@ class Subject:
     @functools.cached_property
     def weights(self) -> Weights:
         """The weights, read a tensor at a time without building the model."""
-        from eigenhouse.ingest.models.weights import open_weights
+        from eigenhouse.ingest.models.weights import open_as_asked
 
-        held = self._fetch() if self.options.random_init is None else self.model
-        return open_weights(held.model if isinstance(held, LiveModel) else held, n_heads=self.options.n_heads)
+        held = self._fetch() if self.options.random_init is None else self._whole_model
+        listed = self._source.files if isinstance(self._source, HubSource) else ()
+        return open_as_asked(held.model if isinstance(held, LiveModel) else held, self.options, listed)
 
     @functools.cached_property
     def model(self) -> Any:
         """The transformers model. A live one is the caller's own: leave it as you found it."""
+        from eigenhouse.ingest.models.architectures.stacks import text_stack
+
+        return text_stack(self._whole_model, self.options.stack)
+
+    @functools.cached_property
+    def _whole_model(self) -> Any:
         from eigenhouse.ingest.models.running.loading import load_model
+        from eigenhouse.ingest.models.weights.same_set import same_set
 
         self.check_memory()
-        return load_model(self._fetch(), self.options, self._placement)
+        with ExitStack() as files:
+            source = files.enter_context(same_set(self._fetch(), self.options))
+            model = load_model(source, self.options, self._placement)
+            self._files = files.pop_all()  # a model that does not fit goes on reading them
+        return model
 
     @functools.cached_property
     def tokens(self) -> Tokens:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from eigenhouse.ingest.analyzers.interface import (
 from eigenhouse.ingest.analyzers.options import Options, named_analyzers, optional_analyzers
 from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS, RESERVED, built_ins
 from eigenhouse.ingest.analyzers.subject import Subject
+from eigenhouse.ingest.commands.misread import was_misread
 from eigenhouse.ingest.engine.failures import Damaged, as_failure
 from eigenhouse.ingest.engine.replacing import twin_key
 from eigenhouse.ingest.engine.unit import Unit
@@ -34,7 +36,7 @@ from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.downloads import Download
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.jobs import CheckpointFacts, Job, JobKey, fingerprint
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, Job, JobKey, fingerprint
 from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.writing import Manifest
 
@@ -51,6 +53,9 @@ class Pass(NamedTuple):
         probe = self.probe and analyzer.needs == "activations" and (self.options.probe or self.probe.name)
         return JobKey(model, checkpoint, analyzer.name, probe or None)
 
+    def keys(self, model: str | None, checkpoint: str | None) -> dict[JobKey, Analyzer]:
+        return {self.key(model, checkpoint, analyzer): analyzer for analyzer in self.analyzers}
+
 
 def make_pass(source: Source, options: Options) -> Pass:
     """Choose what can be run on `source`. Checkpoints that are equally runnable may share the answer."""
@@ -61,7 +66,8 @@ def make_pass(source: Source, options: Options) -> Pass:
         raise EigenhouseError(f"None of the analyzers {names} is left to run. Change --only or --analyzer.")
     on_weights = [analyzer for analyzer in chosen if analyzer.needs == "weights"]
     on_probe = [analyzer for analyzer in chosen if analyzer.needs == "activations"]
-    if source.runnable:
+    obstacle = _obstacle(source, options) if source.runnable and on_probe else None
+    if source.runnable and obstacle is None:
         return Pass(options, on_probe + on_weights, identify_probe(options) if on_probe else None)
     inputs = (options.text, options.dataset, options.token_ids, options.repeated_tokens)
     given_probe = any((*inputs, options.probe, options.pre_rope, options.skip_first))
@@ -72,16 +78,36 @@ def make_pass(source: Source, options: Options) -> Pass:
         if not is_trial or source.text_reader is not None:
             return Pass(options, on_probe + on_weights, identify_probe(options), is_trial)
     if asked or not on_weights or options.random_init is not None:
+        if obstacle is not None:
+            raise EigenhouseError(
+                f"{source.origin} cannot be run on a probe of tokens: {obstacle}. "
+                "Measure the stored weights alone with --only weights."
+            )
         raise EigenhouseError(
-            f"{source.origin} cannot be run: it is not a transformers model with a config.json. "
+            f"{source.origin} cannot be run: it is not a transformers model with a config.json"
+            f"{f', or --weights {options.weights} is not that model' if options.weights else ''}. "
             "Give such a folder, or measure the stored weights alone with --only weights."
         )
+    if obstacle is not None:
+        log.info("Only the weights of %s are measured, because %s.", source.name, obstacle)
     return Pass(options, on_weights, None)
 
 
+def _obstacle(source: Source, options: Options) -> str | None:
+    if options.stack is None and not source.may_take_no_tokens:
+        return None
+    from eigenhouse.ingest.models.architectures.stacks import takes_no_tokens
+
+    with suppress(EigenhouseError):  # a bad config is its checkpoint's failure, once that is read
+        return takes_no_tokens(source.config(), options.stack)
+    return None
+
+
 def default_model_name(source_name: str, options: Options) -> str:
-    """Return the name for a model that was given none. An untrained twin is a model of its own."""
-    return source_name if options.random_init is None else f"{source_name}-random-{options.random_init}"
+    """Return the name for a model that was given none. A stack, set or untrained twin has its own."""
+    chosen = options.weights and re.sub(r"[^\w.-]+", "-", options.weights)
+    untrained = None if options.random_init is None else f"random-{options.random_init}"
+    return "-".join(filter(None, [source_name, chosen, options.stack, untrained]))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -106,6 +132,8 @@ class CheckpointUnit(Unit):
                 key = one.key(model, checkpoint, analyzer)
                 probe = {"probe": asdict(one.probe)} if one.probe and key.probe else {}
                 wanted[key] = job_settings(analyzer, one.options) | probe
+                if "layout" in wanted[key]:  # it counts by what it says, as a probe does
+                    wanted[key]["layout"] = _layout_digest(one.options)
         seed = given.setdefault("seed", passes[0].options.random_init if passes else None)
         origin = source.origin if seed is None else f"{source.origin} (untrained, seed {seed})"
         given |= {"model": model, "checkpoint": checkpoint, "origin": origin, "revision": source.revision}
@@ -142,6 +170,12 @@ class CheckpointUnit(Unit):
             name in optional_analyzers(one.options.analyzers) for one in self.passes
         )
 
+    def was_misread(self, stored: Manifest) -> bool:
+        options = next(
+            one.options for one in self.passes if stored.key in one.keys(self.model, self.checkpoint)
+        )
+        return was_misread(stored, self.source, options)
+
     def is_gone(self) -> bool:
         return isinstance(self.source, LocalSource) and self.source.is_gone()
 
@@ -176,9 +210,7 @@ class CheckpointUnit(Unit):
         try:
             self._download.open()
             for one in self.passes:
-                keys = {
-                    one.key(self.model, self.checkpoint, analyzer): analyzer for analyzer in one.analyzers
-                }
+                keys = one.keys(self.model, self.checkpoint)
                 if todo := {key: analyzer for key, analyzer in keys.items() if key in self.todo}:
                     yield from self._try(one, todo, ahead)
         except Exception as error:
@@ -262,7 +294,7 @@ class CheckpointUnit(Unit):
                 facts, **{name: value for name, value in seen.items() if value is not None}
             ),
             probe_facts=probe_facts,
-            findings=result.findings,
+            findings=[*result.findings, *(_other_sets(subject) if key.probe else ())],
             custom_tables=[table for table in analyzer.tables if RESULT_TABLES.get(table.name) != table],
         )
         return replace(job, key=twin_key(key, result.probe_suffix))
@@ -283,6 +315,18 @@ def _analyzed(analyzer: Analyzer, subject: Subject, optional: frozenset[str]) ->
         if analyzer.name not in optional:
             raise
         return [left_out(str(reason))]
+
+
+def _layout_digest(options: Options) -> str:
+    from eigenhouse.ingest.models.architectures.own_layout import read_layout
+
+    return read_layout(options.layout).digest
+
+
+def _other_sets(subject: Subject) -> list[Finding]:
+    from eigenhouse.ingest.models.weights.remarks import other_sets
+
+    return other_sets(subject.weights._contents) if "weights" in vars(subject) else []
 
 
 def _facts(subject: Subject, *, must_read: bool) -> CheckpointFacts:

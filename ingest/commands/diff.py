@@ -13,6 +13,7 @@ from eigenhouse.ingest.analyzers.subject import Subject
 from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.hub import locate_on_hub
@@ -183,7 +184,7 @@ class DiffUnit(Unit):
 
 def _located(source: Any, revision: str | None, n_heads: int | None) -> Source:
     is_live = not isinstance(source, str | os.PathLike)
-    return LiveModel(source, None, n_heads) if is_live else locate(source, revision)
+    return LiveModel(source, None, ModelOptions(n_heads=n_heads)) if is_live else locate(source, revision)
 
 
 def _as_stored(store: Store, side: Side) -> Side:

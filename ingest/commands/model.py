@@ -36,7 +36,7 @@ def model_request(
     """
     store, chosen = Store(warehouse), make_options(**options)
     is_live = not isinstance(source, str | os.PathLike)
-    located = LiveModel(source, tokenizer, chosen.n_heads) if is_live else locate(source, revision)
+    located = LiveModel(source, tokenizer, chosen) if is_live else locate(source, revision, chosen.weights)
     name = (revision or "main") if checkpoint is None else checkpoint
     unit = model_unit(located, [chosen], model, name, phase, step)
     if model is not None and checkpoint is None:

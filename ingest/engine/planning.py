@@ -54,7 +54,12 @@ def _plan_unit(store: Store, unit: Unit, known: list[Manifest]) -> list[JobKey]:
 def _current(store: Store, unit: Unit, key: JobKey) -> list[JobKey]:
     """Return a job's key, after those of its twins, if all are stored whole from the same inputs."""
     main = store.whole_manifest(key)
-    if main is None or main.fingerprint != unit.fingerprint(key) or is_outdated(main):
+    if (
+        main is None
+        or main.fingerprint != unit.fingerprint(key)
+        or is_outdated(main)
+        or unit.was_misread(main)
+    ):
         return []
     twins = [twin_key(key, suffix) for suffix in main.memo.get("suffixes", ())]
     is_whole = all(store.is_current(twin, main.fingerprint) for twin in twins)

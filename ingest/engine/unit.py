@@ -69,6 +69,10 @@ class Unit:
         """Return whether a job that is otherwise current answers what is asked."""
         return True
 
+    def was_misread(self, stored: Manifest) -> bool:
+        """Return whether a correction affects a job, where only a look at the input can tell."""
+        return False
+
     def is_gone(self) -> bool:
         """Return whether the input has been deleted."""
         return False

@@ -4,6 +4,8 @@ The eigenvalues of the smaller float64 Gram matrix are several times cheaper tha
 loses whatever lies below 1e-8 of the largest value. A matrix that comes near that is done again by QR.
 """
 
+import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +18,7 @@ Doubles = NDArray[np.float64]
 MAX_VALUES = 32_768  # in one spectrum: its Gram matrix takes 8 GB
 _GRAM_FLOOR = 1e-12  # of the largest eigenvalue; a singular value above it keeps four digits or more
 _UNDERFLOW = 1e-250
+_warming = threading.Lock()
 
 
 def singular_values(stack: Floats, device: str | None = None) -> Doubles:
@@ -57,12 +60,22 @@ def _gram_eigenvalues(blocks: Iterable[Floats]) -> Doubles:
 def _gram_eigenvalues_on(device: str, blocks: Iterable[Floats]) -> Doubles:
     import torch
 
+    with _warming:
+        _warm_up(device)
     gram: Any = 0.0
     for block in blocks:
         doubles = torch.tensor(block, device=device).double()
         gram += doubles.mT @ doubles
     gram[~gram.diagonal(dim1=1, dim2=2).sum(dim=1).isfinite()] = 0
     return np.asarray(torch.linalg.eigvalsh(gram).cpu().numpy())
+
+
+@functools.cache
+def _warm_up(device: str) -> None:
+    # Torch loads its CUDA linear algebra at the first call, and crashes if two threads make it at once.
+    import torch
+
+    torch.linalg.eigvalsh(torch.eye(2, dtype=torch.float64, device=device))
 
 
 def _by_qr(blocks: Iterable[Floats]) -> Doubles:

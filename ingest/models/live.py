@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.warehouse.jobs import fingerprint
 
 _WRAPPED_UNDER = {
@@ -35,8 +37,9 @@ class LiveModel:
 
     model: Any
     tokenizer: Any = None
-    n_heads: int | None = None
+    options: ModelOptions | None = None
     revision = None
+    may_take_no_tokens = True
 
     @property
     def name(self) -> str:
@@ -69,6 +72,9 @@ class LiveModel:
 
         return OwnModel(unwrap(self.model)) if self.is_own else unwrap(self.model)
 
+    def config(self) -> Mapping[str, Any]:
+        return dict(unwrap(self.model).config.to_dict())
+
     def stamp(self) -> str:
         return self._digest
 
@@ -77,11 +83,11 @@ class LiveModel:
 
     @functools.cached_property
     def _digest(self) -> str:
-        from eigenhouse.ingest.models.weights import open_weights
+        from eigenhouse.ingest.models.weights import open_as_asked
         from eigenhouse.ingest.models.weights.errors import Unsupported
 
         try:
-            weights_hash = open_weights(self.model, n_heads=self.n_heads).facts.weights_hash
+            weights_hash = open_as_asked(self.model, self.options or ModelOptions()).facts.weights_hash
         except Unsupported:
             if not self.runnable:
                 raise

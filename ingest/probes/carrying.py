@@ -1,4 +1,4 @@
-"""Taking a probe's file along to another machine."""
+"""Taking a probe's file, and any layout, along to another machine."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ def packed(options: _Options, files: dict[str, bytes]) -> _Options:
         if os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
             if os.path.isfile(path) and os.path.getsize(path) <= MAX_CARRIED_BYTES:
                 files[path] = Path(path).read_bytes()
-            return _with(options, name, path)
+            options = _with(options, name, path)
     return options
 
 
@@ -26,14 +26,15 @@ def unpacked(options: _Options, files: Mapping[str, bytes], folder: Path) -> _Op
     """Return options that read the carried file, from a copy in the new `folder`."""
     for name, given in _inputs(options).items():
         if given in files:
-            folder.mkdir()
-            (copy := folder / os.path.basename(given)).write_bytes(files[given])
-            return _with(options, name, str(copy))
+            (folder / name).mkdir(parents=True)
+            (copy := folder / name / os.path.basename(given)).write_bytes(files[given])
+            options = _with(options, name, str(copy))
     return options
 
 
 def _inputs(options: ProbeOptions) -> dict[str, Any]:
-    return {name: given for name in ("text", "token_ids", "dataset") if (given := getattr(options, name))}
+    names = ("text", "token_ids", "dataset", "layout")
+    return {name: given for name in names if (given := getattr(options, name, None))}
 
 
 def _with(options: _Options, name: str, path: Any) -> _Options:

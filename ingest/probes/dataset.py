@@ -6,23 +6,27 @@ import bz2
 import codecs
 import glob
 import gzip
+import itertools
 import logging
 import lzma
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from eigenhouse.ingest.foreign import explained
 from eigenhouse.ingest.options import ProbeOptions
+from eigenhouse.ingest.probes.columns import Renderer, choose, choose_column, turns_of
 from eigenhouse.ingest.probes.identity import ProbeInput, data_format
+from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.tabular.cells import plain_name
 from eigenhouse.ingest.tabular.delimited import read_delimited
 from eigenhouse.ingest.tabular.text import read_bytes
-from eigenhouse.warehouse.errors import EigenhouseError, suggest
+from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.text import stream_encoding
 
 MAX_RECORD_BYTES = 256 * 2**20
+_SAMPLE_ROWS = 20
 _BLOCK = 2**20
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BUILDERS = {"txt": "text", "jsonl": "json", "ndjson": "json"}
@@ -31,20 +35,31 @@ _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
 Rows = Iterable[dict[str, Any]]
 
 
-def read_documents(probe: ProbeInput, options: ProbeOptions) -> Iterator[str]:
-    """Yield the chosen column's texts in order, without the blank ones."""
-    name, column = probe.identity.source, ""
+def read_documents(
+    probe: ProbeInput, options: ProbeOptions, render: Renderer | None, chose: Callable[[str], None]
+) -> Iterator[str]:
+    """Yield the chosen column's texts in order, without the blank ones, and tell `chose` its name."""
+    name = probe.identity.source
     one_file = probe.path is not None and probe.path.is_file()
     remedy = (
         "Check that the file is whole and valid." if one_file else "Check --dataset and --dataset-config."
     )
     with explained(f"Cannot read the dataset {name}", remedy):
-        splits = _open_splits(probe, options)
-        split = _choose(list(splits), options.dataset_split, "train", name, "split")
-        for number, row in enumerate(splits[split], 1):
-            if number == 1:
-                column = _choose_column(row, options.dataset_column, name)
+        first, rest = first_rows(probe, options)
+        if not first:
+            return
+        chose(column := choose_column(first, options.dataset_column, name))
+        if options.dataset_column is None and plain_name(column) != "text":
+            log.info("Probing with the column %r of %s. --dataset-column chooses another.", column, name)
+        for number, row in enumerate(itertools.chain(first, rest), 1):
             document = row.get(column)
+            if turns := turns_of(document):
+                if render is None:
+                    raise EigenhouseError(
+                        f"The column {column!r} of {name} holds conversations, and this model's tokenizer "
+                        "has no chat template. Give --dataset-column a text column, or save them as text."
+                    )
+                document = render(turns)
             if not isinstance(document, str | None):
                 raise EigenhouseError(
                     f"Row {number} of {name} has {type(document).__name__} in its column {column!r}, not "
@@ -53,6 +68,16 @@ def read_documents(probe: ProbeInput, options: ProbeOptions) -> Iterator[str]:
             document = (document or "").replace("\ufeff", "").replace("\r\n", "\n")
             if document.strip():
                 yield document
+
+
+def first_rows(probe: ProbeInput, options: ProbeOptions) -> tuple[list[dict[str, Any]], Rows]:
+    """Return enough rows of the chosen split to choose a column by, and the rest."""
+    splits = _open_splits(probe, options)
+    rows = iter(splits[choose(list(splits), options.dataset_split, "train", probe.identity.source, "split")])
+    first = list(itertools.islice(rows, 1))
+    if first and options.dataset_column is None and "text" not in first[0]:
+        first += itertools.islice(rows, _SAMPLE_ROWS - 1)
+    return first, rows
 
 
 def _open_splits(probe: ProbeInput, options: ProbeOptions) -> dict[str, Rows]:
@@ -119,31 +144,6 @@ def _streamed(source: str, **settings: Any) -> dict[str, Rows]:
 def _quietly(rows: Any) -> Rows:
     with _quiet_datasets():
         yield from rows
-
-
-def _choose_column(row: dict[str, Any], given: str | None, dataset: str) -> str:
-    wanted = given or "text"
-    alike = [wanted] if wanted in row else [name for name in row if plain_name(name) == plain_name(wanted)]
-    if len(alike) == 1:
-        return alike[0]
-    texts = [name for name, value in row.items() if isinstance(value, str | None)]
-    if given is None and len(row) == 1 and any(mark in next(iter(row)) for mark in ";\t|"):
-        raise EigenhouseError(
-            f"{dataset} was read as one column, {next(iter(row))!r}. Give --dataset the file itself, "
-            "or save it with commas."
-        )
-    return _choose(texts or list(row), given, "text", dataset, "column")
-
-
-def _choose(names: list[str], given: str | None, usual: str, dataset: str, what: str) -> str:
-    if given is None and len(names) == 1:
-        return names[0]
-    wanted = usual if given is None else given
-    if wanted not in names:
-        raise EigenhouseError(
-            f"{dataset} has no {what} {wanted!r}. Pass --dataset-{what}. {suggest(wanted, names)}"
-        )
-    return wanted
 
 
 @contextmanager

@@ -64,9 +64,12 @@ def _findings(ids: Ids, lengths: Ids) -> list[Finding]:
         return [Finding("padding", message)]
     for rows in (ids, ids[:, ::-1]):
         runs = _run(rows == rows[:, :1])
-        if runs.max() >= _SURELY_PADDING:
+        token = rows[runs.argmax(), 0]
+        # A rule of asterisks also runs elsewhere, or on into the next row. Padding keeps to one end.
+        elsewhere = (rows == token) & (np.arange(rows.shape[1]) >= _run(rows == token)[:, None])
+        if runs.max() >= _SURELY_PADDING and not (elsewhere[:, 1:] & elsewhere[:, :-1]).any():
             message = (
-                f"A sequence has id {rows[runs.argmax(), 0]} {runs.max()} times at one end, and these "
+                f"A sequence has id {token} {runs.max()} times at one end, and these "
                 "count as tokens. If they are padding, set pad_token_id in the model's config."
             )
             return [Finding("padding", message)]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eigenhouse.ingest.foreign import explained, quiet
 from eigenhouse.ingest.options import ProbeOptions
+from eigenhouse.ingest.probes.columns import Renderer, Turns
 from eigenhouse.ingest.probes.identity import (
     ProbeIdentity,
     ProbeInput,
@@ -18,6 +21,7 @@ from eigenhouse.ingest.probes.identity import (
 )
 from eigenhouse.ingest.probes.texts import read_pieces
 from eigenhouse.ingest.probes.token_ids import Ids
+from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import Finding, ProbeFacts
 
@@ -39,8 +43,32 @@ class Tokens:
     skip_first: int = 0  # positions that are run, but left out of the PCA
 
 
-def tokenize(tokenizer: Any, probe: ProbeInput, options: ProbeOptions) -> tuple[Ids, list[Finding]]:
-    """Cut the start of the text into sequences, each framed as the tokenizer frames any text."""
+def load_tokenizer(folder: Path) -> Any:
+    """Return a folder's tokenizer, mended if transformers finds that it has Mistral's faulty pattern."""
+    from transformers import AutoTokenizer
+
+    load = functools.partial(
+        AutoTokenizer.from_pretrained, folder, trust_remote_code=False, local_files_only=True
+    )
+    tokenizer = load()
+    # It marks the pattern that it warns of. A tokenizer's own files may have settled the matter.
+    is_faulty = getattr(getattr(tokenizer, "backend_tokenizer", None), "fix_mistral_regex", None) is False
+    if is_faulty and "fix_mistral_regex" not in tokenizer.init_kwargs:
+        log.info(
+            "This Mistral tokenizer was published with a faulty pattern. Using transformers' mended one."
+        )
+        return load(fix_mistral_regex=True)
+    return tokenizer
+
+
+def tokenize(
+    tokenizer: Any, probe: ProbeInput, options: ProbeOptions
+) -> tuple[Ids, list[Finding], str | None]:
+    """Cut the start of the text into sequences, each framed as the tokenizer frames any text.
+
+    Also return the column that a dataset's text came from.
+    """
+    columns: list[str] = []
     with quiet(), explained("The model's tokenizer failed", WITHOUT_TOKENIZER):
         before, after = _frame(tokenizer)
         width = probe.context - len(before) - len(after)
@@ -49,7 +77,7 @@ def tokenize(tokenizer: Any, probe: ProbeInput, options: ProbeOptions) -> tuple[
                 f"The tokenizer's own marks fill a context of {probe.context}. Raise --context."
             )
         needed, found = probe.sequences * width, []
-        with closing(read_text(probe, options)) as pieces:
+        with closing(read_text(probe, options, _chat_renderer(tokenizer, before), columns.append)) as pieces:
             for block in _blocks(pieces, min(_AMPLE_CHARACTERS_PER_TOKEN * needed + 4096, _MAX_BLOCK)):
                 found.append(np.array(tokenizer(block, add_special_tokens=False)["input_ids"], np.int64))
                 if sum(map(len, found)) >= needed:
@@ -66,19 +94,41 @@ def tokenize(tokenizer: Any, probe: ProbeInput, options: ProbeOptions) -> tuple[
     ids[:, len(before) : len(before) + width] = stream.reshape(-1, width)
     unknown = np.mean(stream == tokenizer.unk_token_id)
     message = f"The tokenizer does not know {unknown:.0%} of the probe's tokens."
-    return ids, [Finding("unknown_tokens", message)] if unknown > _MAX_UNKNOWN_SHARE else []
+    findings = [Finding("unknown_tokens", message)] if unknown > _MAX_UNKNOWN_SHARE else []
+    return ids, findings, next(iter(columns), None)
 
 
-def read_text(probe: ProbeInput, options: ProbeOptions) -> Generator[str]:
+def read_text(
+    probe: ProbeInput,
+    options: ProbeOptions,
+    render: Renderer | None = None,
+    chose: Callable[[str], None] = lambda _: None,
+) -> Generator[str]:
     """Yield the probe's text in order. A dataset's documents are parted by a blank line."""
     if options.dataset is not None:
         from eigenhouse.ingest.probes.dataset import read_documents
 
-        yield from (f"{document}\n\n" for document in read_documents(probe, options))
+        yield from (f"{document}\n\n" for document in read_documents(probe, options, render, chose))
     elif probe.path is not None:
         yield from read_pieces(probe.path)
     else:
         yield default_text()
+
+
+def _chat_renderer(tokenizer: Any, before: list[int]) -> Renderer | None:
+    if not getattr(tokenizer, "chat_template", None):
+        return None
+    # The first sequence gets its BOS from its frame. Later conversations keep their own.
+    doubled = [tokenizer.bos_token] if before[:1] == [tokenizer.bos_token_id] else []
+
+    def render(turns: Turns) -> str:
+        with explained(
+            "The model's chat template refused a conversation", "Give --dataset-column plain text."
+        ):
+            text = str(tokenizer.apply_chat_template(turns, tokenize=False))
+        return text.removeprefix(doubled.pop()) if doubled else text
+
+    return render
 
 
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:

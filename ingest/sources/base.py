@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Source(Protocol):
@@ -24,6 +25,13 @@ class Source(Protocol):
     @property
     def runnable(self) -> bool:
         """Whether it is a whole transformers model, rather than bare weights or an adapter."""
+
+    def config(self) -> Mapping[str, Any]:
+        """Return the config of a runnable model."""
+
+    @property
+    def may_take_no_tokens(self) -> bool:
+        """Whether it could be a model of images or audio, so that `config` is worth asking for."""
 
     def stamp(self) -> str:
         """Return a cheap token that changes whenever the content does, and perhaps more often."""

@@ -32,6 +32,23 @@ _FILLER = re.compile(
     rf"(?:(?:^|{_GAP}+)(?:checkpoint|ckpt|chkpt|model|weights|state|at|{_EPOCH}))*{_GAP}*$",
     re.IGNORECASE,
 )
+# A score or a count that differs from one checkpoint to the next, such as `val_loss=4.87` or `acc0.93`.
+_SCORE = (
+    r"(?:loss|acc(?:uracy)?|ppl|perplexity|bleu|[wc]er|f1|auc|m?iou|map|top[15]|score|metric|reward|err(?:or)?"
+    r"|mse|mae|psnr|fid|tokens|samples)"
+)
+_SPLIT = r"(?:val(?:id(?:ation)?)?|train|test|eval|dev|best|avg|consumed)"
+_VALUE = r"(?:-?\d+(?:\.\d+)?(?:e[-+]?\d+|[kmbt])?|nan|inf)"
+_METRIC = re.compile(
+    rf"(?:^|{_GAP}{{1,3}})(?:"
+    rf"{_SPLIT}[_/][a-z\d_/@]{{1,40}}={_VALUE}"
+    rf"|(?:{_SPLIT}{_GAP}?){{0,2}}{_SCORE}(?:_epoch|_step)?{_GAP}?{_VALUE}"
+    rf"|\d+\.\d+{_GAP}?{_SCORE}"
+    # Any other fraction is one too, unless it is a setting that tells runs apart.
+    r"|(?<![a-z\d]_)(?![a-z_]{0,20}(?:lr|rate|wd|decay|dropout)=)[a-z][a-z\d_/@]{0,40}=-?\d+\.\d+"
+    r")(?![a-z\d])",
+    re.IGNORECASE | re.ASCII,
+)
 _LONGEST_NAME = 500
 
 # The words of phases in their usual order. Any other phase is taken to come after pretraining.
@@ -54,8 +71,20 @@ def parse_checkpoint_name(name: str) -> tuple[str | None, int | None]:
         if found := pattern.search(stem):
             step = Decimal(found["count"].lower().replace(",", "").replace("k", "e3").replace("m", "e6"))
             if step == int(step):
-                return _FILLER.sub("", stem[: found.start()], count=1).strip() or None, int(step)
+                return _phase(stem[: found.start()]), int(step)
     return None, None
+
+
+def has_metric(name: str) -> bool:
+    """Return whether a name holds a score or a count, such as `val_loss=4.87`."""
+    return bool(_METRIC.search(name[:_LONGEST_NAME]))
+
+
+def _phase(before_step: str) -> str | None:
+    without_metrics = _METRIC.sub("", before_step)
+    if without_metrics != before_step:
+        without_metrics = without_metrics.lstrip("-_=. /")
+    return _FILLER.sub("", without_metrics, count=1).strip() or None
 
 
 def counts_epochs(name: str) -> bool:

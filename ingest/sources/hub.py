@@ -5,16 +5,21 @@ from __future__ import annotations
 import functools
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.progress import log, some_names
 from eigenhouse.ingest.sources.files import (
     WEIGHT_SUFFIXES,
+    config_in,
     describing_files,
     is_runnable,
+    other_sets,
     require_weight_files,
+    set_name,
     weight_files,
 )
 from eigenhouse.ingest.sources.hub_access import HubFault, HubUnreachable, Repo, ask_hub, download
@@ -33,10 +38,18 @@ class HubSource:
     listed: tuple[str, ...] | None = None  # None to list the files only if they come to be needed
     scratch: Path | None = None  # takes the downloads in place of the user's cache
     cache_only: bool = False  # `listed` is what the cache holds, since the Hub could not be asked
+    choice: str | None = None  # among its sets of weights
 
     @property
     def name(self) -> str:
         return self.origin.rpartition("/")[2]
+
+    @property
+    def may_take_no_tokens(self) -> bool:
+        return "preprocessor_config.json" in (self.listed or ())
+
+    def config(self) -> Mapping[str, Any]:
+        return config_in(self._download(["config.json"])) if "config.json" in self.files else {}
 
     def stamp(self) -> str:
         return self.revision
@@ -45,12 +58,17 @@ class HubSource:
         return self.revision
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
-        names = describing_files(self._files, tokenizer=tokenizer)
-        if tokenizer and self.cache_only and names == describing_files(self._files, tokenizer=False):
+        names = describing_files(self.files, tokenizer=tokenizer, choice=self.choice)
+        if (
+            tokenizer
+            and self.cache_only
+            and names == describing_files(self.files, tokenizer=False, choice=self.choice)
+        ):
             raise EigenhouseError(
                 f"The cached copy of {self.origin} has no tokenizer. Run this once with the Hub in reach, or "
                 "give --token-ids or --only weights."
             )
+        names += [name for name in self.files if tokenizer and name == "chat_template.jinja"]
         if names and not weights:
             return self._download(names)
         folder = self._download(names + self._weight_files())
@@ -66,12 +84,13 @@ class HubSource:
         return folder
 
     @functools.cached_property
-    def _files(self) -> tuple[str, ...]:
+    def files(self) -> tuple[str, ...]:
+        """The names of its top-level files."""
         return resolve(self.origin, self.revision)[1] if self.listed is None else self.listed
 
     def _weight_files(self) -> list[str]:
         """Return the weights files, less any shards that an earlier upload left behind."""
-        names = _require_weights(self.origin, self.ref, self._files)
+        names = _require_weights(self.origin, self.ref, self.files, self.choice)
         index = next((name for name in names if name.endswith(".index.json")), None)
         if index is None:
             return names
@@ -92,7 +111,9 @@ class HubSource:
         if not missing:
             return Path(str(cached[0])).parent
         if self.scratch is None and any(name.endswith(WEIGHT_SUFFIXES) for name in missing):
-            log.info("Downloading %s", self.origin)
+            own = weight_files(self.files, self.choice)
+            others = some_names(list(other_sets(self.files, own)))
+            log.info("Downloading %s%s", self.origin, others and f": {set_name(own)}, and not {others}")
         # The Hub's own bars would garble ours, which takes over sys.stderr while it shows.
         show, repo = self.scratch is None and sys.stderr is sys.__stderr__, Repo(self.origin, self.ref)
         paths = [download(repo, name, self.revision, cache=self.scratch, show=show) for name in names]
@@ -106,20 +127,20 @@ def could_be_hub_id(text: str) -> bool:
     )
 
 
-def locate_on_hub(repo_id: str, revision: str | None) -> HubSource:
+def locate_on_hub(repo_id: str, revision: str | None, choice: str | None = None) -> HubSource:
     """Resolve a revision to its commit, downloading nothing. Without a network, a cached copy serves."""
     try:
         commit, files = resolve(repo_id, revision)
     except (HubUnreachable, HubFault):
-        if (cached := locate_in_cache(repo_id, revision)) is None:
+        if (cached := locate_in_cache(repo_id, revision, choice)) is None:
             raise
         log.info("The Hub is out of reach. Using the cached %s (%.8s).", repo_id, cached.revision)
         return cached
-    _require_weights(repo_id, revision or "main", files)
-    return HubSource(repo_id, commit, is_runnable(files), revision or "main", files)
+    _require_weights(repo_id, revision or "main", files, choice)
+    return HubSource(repo_id, commit, is_runnable(files, choice), revision or "main", files, choice=choice)
 
 
-def locate_in_cache(repo_id: str, revision: str | None) -> HubSource | None:
+def locate_in_cache(repo_id: str, revision: str | None, choice: str | None = None) -> HubSource | None:
     """Return the copy in the user's Hugging Face cache, if that holds the weights."""
     from huggingface_hub import snapshot_download
 
@@ -130,7 +151,9 @@ def locate_in_cache(repo_id: str, revision: str | None) -> HubSource | None:
         )
         files = tuple(sorted(path.name for path in snapshot.iterdir() if path.is_file()))
         if weight_files(files):
-            return HubSource(repo_id, snapshot.name, is_runnable(files), ref, files, cache_only=True)
+            return HubSource(
+                repo_id, snapshot.name, is_runnable(files, choice), ref, files, cache_only=True, choice=choice
+            )
     return None
 
 
@@ -143,6 +166,17 @@ def resolve(repo_id: str, revision: str | None) -> tuple[str, tuple[str, ...]]:
     return str(info.sha), tuple(sorted(name for name in names if "/" not in name))
 
 
+def file_hashes(repo_id: str, revision: str) -> dict[str, str | None]:
+    """Return the Hub's hash of each top-level file of a revision, downloading none."""
+    from huggingface_hub import HfApi
+
+    info = ask_hub(
+        Repo(repo_id, revision), lambda: HfApi().model_info(repo_id, revision=revision, files_metadata=True)
+    )
+    files = (file for file in info.siblings or () if "/" not in file.rfilename)
+    return dict(sorted((file.rfilename, file.lfs.sha256 if file.lfs else file.blob_id) for file in files))
+
+
 def _shards_in(index: Path) -> set[str]:
     # A damaged index names none. The reader of weights then says what is wrong with it.
     with suppress(EigenhouseError):
@@ -152,17 +186,15 @@ def _shards_in(index: Path) -> set[str]:
     return set()
 
 
-def _require_weights(repo_id: str, ref: str, files: tuple[str, ...]) -> list[str]:
+def _require_weights(repo_id: str, ref: str, files: tuple[str, ...], choice: str | None) -> list[str]:
     command = f"`hf download {repo_id} --local-dir DIR`"
-    if not (found := weight_files(files)):
+    if not weight_files(files):
         raise EigenhouseError(
             f"{repo_id} has no safetensors or PyTorch weights at the top of {ref}. If they are on other "
             "branches, name one with --revision, or use `eigenhouse ingest sweep`. If they are in a "
             f"subfolder, run {command} and give its path."
         )
     try:
-        return require_weight_files(files, f"{repo_id}@{ref}")
+        return require_weight_files(files, f"{repo_id}@{ref}", choice)
     except EigenhouseError as error:
-        if found[0].endswith(".gguf"):
-            raise
-        raise EigenhouseError(f"{error} Either way, run {command} first.") from error
+        raise EigenhouseError(f"{error} To have the files in a folder, run {command}.") from error

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from eigenhouse.ingest.sources.files import describing_files, is_runnable, weight_files
+from eigenhouse.ingest.sources.files import config_in, describing_files, is_runnable, listing, weight_files
 from eigenhouse.ingest.sources.hashing import file_hash
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import fingerprint
@@ -18,7 +20,9 @@ class LocalSource:
     """A `Source` for an absolute path. Links are not followed: `latest` keeps its own name."""
 
     path: Path
+    choice: str | None = None  # among its sets of weights
     revision = None
+    may_take_no_tokens = True
 
     @property
     def name(self) -> str:
@@ -30,7 +34,10 @@ class LocalSource:
 
     @property
     def runnable(self) -> bool:
-        return self.path.is_dir() and is_runnable(self._names)
+        return self.path.is_dir() and is_runnable(self._names, self.choice)
+
+    def config(self) -> Mapping[str, Any]:
+        return config_in(self.path)
 
     def is_gone(self) -> bool:
         """Return whether it has been deleted, or is being, since its files were listed."""
@@ -49,15 +56,18 @@ class LocalSource:
 
     @functools.cached_property
     def _names(self) -> list[str]:
-        folder = self.path if self.path.is_dir() else self.path.parent
-        return sorted(path.name for path in folder.iterdir())
+        return listing(self.path)
 
     @functools.cached_property
     def _files(self) -> list[Path]:
         if self.path.is_dir():
-            paths = [self.path / name for name in weight_files(self._names) + describing_files(self._names)]
+            names = weight_files(self._names, self.choice) + describing_files(self._names, choice=self.choice)
+            paths = [self.path / name for name in names]
         else:
-            configs = [self.path.with_name(name) for name in ("config.json", "adapter_config.json")]
+            names = describing_files(
+                [self.path.name, "config.json", "adapter_config.json", "params.json"], tokenizer=False
+            )
+            configs = [self.path.with_name(name) for name in names if name != self.path.name]
             paths = [self.path, *(config for config in configs if config.exists())]
         for path in paths:
             if not path.is_file():

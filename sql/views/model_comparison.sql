@@ -52,7 +52,8 @@ spectra as (
         model,
         checkpoint,
         avg(participation_ratio / coalesce(least(n_rows, n_cols), n_values))
-            as mean_normalized_participation_ratio
+            as mean_over_matrices,
+        count(distinct layer) as n_measured_layers
     from weight_spectra
     semi join measured using (model, checkpoint)
     -- The same matrices for every model, whichever optional analyzers ran, and a tied one only once.
@@ -80,7 +81,9 @@ select
     mean_r_q,
     mean_r_k,
     share_position_dominated,
-    mean_normalized_participation_ratio,
+    -- The mean of the embeddings alone, or of a few layers, says little of the model.
+    case when n_measured_layers >= coalesce(n_layers, 1) then mean_over_matrices end
+        as mean_normalized_participation_ratio,
     coalesce(probe, '') as probe_key,
     internal.error_of_mean(mean_r_q, n_r_q, r_q_replicates, sizes) as mean_r_q_se,
     internal.error_of_mean(mean_r_k, n_r_k, r_k_replicates, sizes) as mean_r_k_se,

@@ -100,7 +100,7 @@ def test_correlations_rank_by_size_within_a_probe_and_null_has_no_rank():
 def test_models_are_compared_at_their_last_checkpoint_with_tied_weights_once():
     put("a", "late", step=10, qk_pca=[head(r_q=0.8, r_k=0.9), head(head=1, r_q=0.2)])
     put("a", "early", step=9, qk_pca=[head(r_q=0.1)])
-    spectra = [spectrum("W_E", 2.0, tied=False), spectrum("W_U", 2.0, tied=True), spectrum("W_in", 8.0)]
+    spectra = [spectrum("W_E", 2.0, tied=False), spectrum("W_U", 2.0, tied=True), spectrum("W_in", 8.0, 0)]
     put("a", "late", weight_spectra=[*spectra, spectrum("W_QK", 1.0)])
     put("b", weight_spectra=[spectrum("W_E", 3.0)])
     columns = (
@@ -108,13 +108,13 @@ def test_models_are_compared_at_their_last_checkpoint_with_tied_weights_once():
     )
     assert fetch(f"select {columns} from model_comparison") == [
         ("a", "p", "late", approx(0.5), 0.5, approx(0.5)),
-        ("b", None, "main", None, None, approx(0.3)),
+        ("b", None, "main", None, None, None),  # an embedding alone is not the model
     ]
 
 
 def test_an_adapters_update_is_not_compared_with_weights():
     put("adapter", weight_spectra=[spectrum("W_in", 1.0, 0, is_update=True)])
-    put("mixed", weight_spectra=[spectrum("W_in", 1.0, 0, is_update=True), spectrum("W_E", 8.0)])
+    put("mixed", weight_spectra=[spectrum("W_in", 1.0, 0, is_update=True), spectrum("W_out", 8.0, 0)])
     assert fetch("select model, mean_normalized_participation_ratio from model_comparison") == [
         ("adapter", None),
         ("mixed", 0.8),

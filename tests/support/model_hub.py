@@ -82,7 +82,11 @@ class _Handler(BaseHTTPRequestHandler):
         if commit not in hub.commits:
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         if action == "revision":
-            siblings = [{"rfilename": name} for name in hub.commits[commit]]
+            siblings = [
+                {"rfilename": name}
+                | ({"blobId": hashlib.sha1(content).hexdigest()} if "blobs" in self.path else {})
+                for name, content in hub.commits[commit].items()
+            ]
             return self._answer(
                 body=json.dumps({"id": hub.repo, "sha": commit, "siblings": siblings}).encode()
             )

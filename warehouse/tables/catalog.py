@@ -37,7 +37,11 @@ PROBES = Table(
         MODEL,
         CHECKPOINT,
         PROBE,
-        Column("stage", "varchar", "`post_rope` (as attention sees them), `pre_rope`, or NULL if unknown."),
+        Column(
+            "stage",
+            "varchar",
+            "`post_rope` (as attention sees them, rotated or not), `pre_rope`, or NULL if unknown.",
+        ),
         Column("context_length", "integer", "Tokens in a sequence."),
         Column("n_sequences", "integer", "Number of sequences."),
         Column("n_tokens", "bigint", "Tokens in all, without padding."),
@@ -46,6 +50,7 @@ PROBES = Table(
         Column("backend", "varchar", "How the PCA was computed."),
         Column("device", "varchar", "Where it was computed."),
         Column("dtype", "varchar", "Number type that the model ran in."),
+        Column("dataset_column", "varchar", "The column that was read, if the input is a dataset."),
     ),
 )
 

@@ -82,7 +82,8 @@ def _request(store: Store, entry: Entry, entries: list[Entry], force: bool) -> R
         )
     elif entry.kind == "models":
         revision = given.get("revision")
-        source = locate(at, revision) if isinstance(at, Path) else locate_on_hub(at, revision)
+        choice = entry.passes[0].weights
+        source = locate(at, revision, choice) if isinstance(at, Path) else locate_on_hub(at, revision, choice)
         names = given.get("model"), given.get("checkpoint", revision or "main")
         unit = model_unit(source, entry.passes, *names, given.get("phase"), given.get("step"))
         request = Request(store, str(unit.model), [unit], force)

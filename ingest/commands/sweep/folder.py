@@ -13,13 +13,15 @@ from eigenhouse.ingest.sources.checkpoint_names import (
     parse_checkpoint_name,
     without_weight_suffix,
 )
-from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES, weight_files
+from eigenhouse.ingest.sources.files import WEIGHT_SUFFIXES, listing, weight_files
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.files import read_document
 
 # The folder's own model, as the Trainer saves it beside its checkpoints, and the shards of any model.
-_NO_CHECKPOINT = re.compile(r"(pytorch_|adapter_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+")
+_NO_CHECKPOINT = re.compile(
+    r"(pytorch_|adapter_)?model\.(safetensors|bin)|.*-\d+-of-\d+\.\w+|consolidated\..*"
+)
 # It comes before the log history, which can run to hundreds of megabytes.
 _STEP_AS_TRAINER_WRITES_IT = re.compile(rb'\{(?:\n  "[^\n]*)*\n  "global_step": (\d{1,18}),\n')
 _UNFINISHED = re.compile(r"\..*|(tmp|temp)[-_].*|.*[-_.](tmp|temp|incomplete)")
@@ -52,7 +54,9 @@ class Folder:
         by_name: dict[str, Found] = {}
         for path in sorted(_without_aliases([path for path in entries if _is_checkpoint(path)]), key=_format):
             name = without_weight_suffix(path.name)
-            by_name.setdefault(name, Found(name, *parse_checkpoint_name(name), path.name))
+            kept = by_name.setdefault(name, Found(name, *parse_checkpoint_name(name), path.name))
+            if kept.entry != path.name:
+                log.info("Left out: %s, since %s is the checkpoint of that name.", path.name, kept.entry)
         own_model = any(_NO_CHECKPOINT.fullmatch(path.name) for path in entries)
         if not by_name:
             raise self._no_checkpoints(entries, own_model)
@@ -61,9 +65,9 @@ class Folder:
         phased = any(checkpoint.phase for checkpoint in by_name.values())
         return [self._with_trainer_step(checkpoint, phased) for checkpoint in by_name.values()]
 
-    def sources(self, chosen: list[Found]) -> list[Source]:
+    def sources(self, chosen: list[Found], choice: str | None) -> list[Source]:
         """Return a source for each checkpoint."""
-        return [LocalSource(self.path / checkpoint.entry) for checkpoint in chosen]
+        return [LocalSource(self.path / checkpoint.entry, choice) for checkpoint in chosen]
 
     def holds(self, source: str) -> bool:
         """Return whether a stored `checkpoints.source` lies in this folder."""
@@ -91,7 +95,7 @@ class Folder:
 
 def require_weights(source: LocalSource) -> None:
     """Refuse a checkpoint that is an empty folder, as when training stopped while saving it."""
-    if source.path.is_dir() and not weight_files(os.listdir(source.path)):
+    if source.path.is_dir() and not weight_files(listing(source.path)):
         raise EigenhouseError(f"{source.path} holds no weights. Save it again, or leave it out with --match.")
 
 
@@ -125,7 +129,7 @@ def _is_checkpoint(path: Path) -> bool:
 
 def _names(folder: Path) -> list[str]:
     try:
-        return os.listdir(folder)
+        return listing(folder)
     except OSError:
         return []
 
@@ -139,4 +143,4 @@ def _without_aliases(paths: list[Path]) -> list[Path]:
 
 def _format(path: Path) -> int:
     """Rank the forms of one checkpoint: a folder, then safetensors, then the rest."""
-    return WEIGHT_SUFFIXES.index(path.suffix) if path.suffix in WEIGHT_SUFFIXES else -1
+    return next((rank for rank, suffix in enumerate(WEIGHT_SUFFIXES) if path.name.endswith(suffix)), -1)

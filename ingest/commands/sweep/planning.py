@@ -17,6 +17,7 @@ from eigenhouse.ingest.engine.unit import Guard, Request
 from eigenhouse.ingest.progress import log, some_names
 from eigenhouse.ingest.settings import require_count
 from eigenhouse.ingest.sources.base import Source
+from eigenhouse.ingest.sources.checkpoint_names import has_metric
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import check_name
@@ -48,7 +49,12 @@ def sweep_request(
     stored = [job for job in store.jobs_of(name) if series.holds(job.source)] if gone else []
     taken = {str(job.key.checkpoint) for job in stored}
     chosen = every_nth(in_training_order(selected, order), gone, taken, every, order, patterns)
-    units = _units(series, chosen, options, name)
+    if isinstance(series, Revisions):
+        measured = set() if force else {job.revision for job in store.jobs_of(name)}
+        sources = series.sources(chosen, options[0].weights, measured)
+    else:
+        sources = series.sources(chosen, options[0].weights)
+    units = _units(series, dict(zip(chosen, sources, strict=True)), options, name)
     guard = Guard("model" if model is None else "checkpoint", "--model", "--model and --force")
     for unit in units:
         unit.guard = None if may_replace else guard
@@ -85,13 +91,15 @@ def _as_labelled(checkpoint: Found, known: Labels) -> Found:
     step = (
         checkpoint.step if checkpoint.step_may_move else known.step_of.get(checkpoint.name, checkpoint.step)
     )
-    return replace(checkpoint, phase=known.phase_of.get(checkpoint.name, checkpoint.phase), step=step)
+    phase = known.phase_of.get(checkpoint.name, checkpoint.phase)
+    # Release 1 took a metric in the name for part of the phase.
+    misread = phase is not None and checkpoint.name.startswith(phase) and has_metric(phase)
+    return replace(checkpoint, phase=checkpoint.phase if misread else phase, step=step)
 
 
 def _units(
-    series: Folder | Revisions, chosen: list[Found], options: Sequence[Options], model: str
+    series: Folder | Revisions, sources: dict[Found, Source], options: Sequence[Options], model: str
 ) -> list[CheckpointUnit]:
-    sources = dict(zip(chosen, series.sources(chosen), strict=True))
     problems = {one: one.problem or _problem(source) for one, source in sources.items()}
     bare = [one.name for one, source in sources.items() if not problems[one] and not source.runnable]
     some_run = len(bare) < sum(problem is None for problem in problems.values())

@@ -1,12 +1,15 @@
 """The checkpoints in a Hub repo: its branches and tags."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from eigenhouse.ingest.commands.sweep.found import Found, require_few
+from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.checkpoint_names import parse_checkpoint_name
-from eigenhouse.ingest.sources.files import is_runnable
-from eigenhouse.ingest.sources.hub import HubSource, resolve
+from eigenhouse.ingest.sources.files import is_runnable, weight_files
+from eigenhouse.ingest.sources.hub import HubSource, file_hashes, resolve
 from eigenhouse.ingest.sources.hub_access import Repo, ask_hub
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -37,16 +40,44 @@ class Revisions:
             )
         return [Found(name, *parse_checkpoint_name(name), name, commit) for name, commit in commits.items()]
 
-    def sources(self, chosen: list[Found]) -> list[Source]:
-        """Return a source for each checkpoint, pinned to its commit."""
+    def sources(
+        self, chosen: list[Found], choice: str | None, stored: Collection[str | None]
+    ) -> list[Source]:
+        """Return a source for each checkpoint, pinned to its commit. `stored` commits are measured."""
         commits = [checkpoint.commit or resolve(self.origin, checkpoint.entry)[0] for checkpoint in chosen]
+        new = {one.name: commit for one, commit in zip(chosen, commits, strict=True) if commit not in stored}
+        listed = self._flag_duplicates(new, choice)
         # A few revisions speak for all: listing each would spend a rerun's rate limit on nothing.
         sample = dict.fromkeys(commits[index] for index in (-1, 0, len(commits) // 2))
-        runnable = any(is_runnable(resolve(self.origin, commit)[1]) for commit in sample)
+        runnable = any(
+            is_runnable(listed.get(commit) or resolve(self.origin, commit)[1], choice) for commit in sample
+        )
         return [
-            HubSource(self.origin, commit, runnable, checkpoint.entry)
+            HubSource(self.origin, commit, runnable, checkpoint.entry, listed.get(commit), choice=choice)
             for checkpoint, commit in zip(chosen, commits, strict=True)
         ]
+
+    def _flag_duplicates(self, commits: dict[str, str], choice: str | None) -> dict[str, tuple[str, ...]]:
+        """Say which branches have the same weights files. Return each commit's files, for its download."""
+        hashes: dict[str, dict[str, str | None]] = {}
+        twins: dict[tuple[str | None, ...], list[str]] = defaultdict(list)
+        for name, commit in ({**commits, "main": commits.get("main", "main")} if commits else {}).items():
+            try:
+                held = hashes[commit] = hashes.get(commit) or file_hashes(self.origin, commit)
+            except EigenhouseError:
+                break  # each checkpoint meets the fault in its turn, and is recorded with it
+            own = tuple(held[file] for file in weight_files(list(held), choice) if not file.endswith(".json"))
+            if own and all(own):
+                twins[own].append(name)
+        for names in twins.values():
+            if len(names) > 1:
+                log.warning(
+                    "By the Hub's hashes, these branches of %s have the same weights: %s. Leave the copies "
+                    "out with --match, unless that is expected.",
+                    self.origin,
+                    ", ".join(names),
+                )
+        return {commit: tuple(held) for commit, held in hashes.items()}
 
     def holds(self, source: str) -> bool:
         """Return whether a stored `checkpoints.source` is this repo."""

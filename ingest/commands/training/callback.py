@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from transformers import TrainerCallback
@@ -46,7 +47,7 @@ class EigenhouseCallback(TrainerCallback):
         self._last_step: int | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        _refuse_sharding(args)
+        _refuse_sharding(args, given.get("model"))
         if state.is_world_process_zero:
             self._record(state.global_step, given)
 
@@ -91,11 +92,15 @@ class EigenhouseCallback(TrainerCallback):
         engine.run(request)
 
 
-def _refuse_sharding(args: Any) -> None:
+def _refuse_sharding(args: Any, model: Any) -> None:
     from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
+    from transformers.integrations.fsdp import is_fsdp_managed_module
 
+    # `accelerate launch` sets FSDP up through the environment, and leaves the Trainer's arguments alone.
+    launched = os.environ.get("ACCELERATE_USE_FSDP", "").lower() in ("true", "1", "yes")
+    wrapped = model is not None and any(map(is_fsdp_managed_module, model.modules()))
     # On every process, since one that went on alone to gather the weights would wait for ever.
-    if args.fsdp or is_deepspeed_zero3_enabled():
+    if args.fsdp or launched or wrapped or is_deepspeed_zero3_enabled():
         raise EigenhouseError(
             "With FSDP or DeepSpeed ZeRO-3, no process holds the whole model. Remove the callback, and "
             "measure the saved checkpoints with `eigenhouse ingest sweep`."

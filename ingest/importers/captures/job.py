@@ -14,6 +14,11 @@ from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, ProbeFacts
 
 _MOST_PROBLEMS_SHOWN = 5
+_LOG_UNIFORM = Finding(
+    "log_uniform_sampling",
+    "These vectors were sampled log-uniformly by position, so early positions weigh far more than in a "
+    "whole sequence. Their components and correlations do not compare with those of an even sample.",
+)
 
 
 def compute(plan: Plan, method: Method) -> tuple[dict[str, Any], dict[str, str]]:
@@ -37,7 +42,12 @@ def compute(plan: Plan, method: Method) -> tuple[dict[str, Any], dict[str, str]]
             backend=backend.name,
             device=backend.device,
         ),
-        "findings": [*pairing_findings(list(plan.files), plan.facts), *result.findings, *gaps],
+        "findings": [
+            *pairing_findings(list(plan.files), plan.facts),
+            *result.findings,
+            *gaps,
+            *[_LOG_UNIFORM] * plan.log_uniform,
+        ],
     }
     return parts, failed
 

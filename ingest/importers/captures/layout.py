@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,6 +120,15 @@ def read_state(path: Path, split: Split) -> CheckpointFacts:
         if count is not None and (type(count) is not int or not 0 < count < 10**5):
             raise EigenhouseError(f"{path} gives {_STATE_COUNTS[fact]} as {count!r:.40}. {remedy}")
     return CheckpointFacts(**counts)
+
+
+def favours_early_positions(path: Path, split: Split) -> bool:
+    """Return whether a saver's state file says that it sampled positions log-uniformly."""
+    with suppress(ValueError, RecursionError, AttributeError):  # it may be needed for nothing else
+        if path.stat().st_size <= MAX_STATE_BYTES:
+            noted = _own_entry(json.loads(path.read_bytes()).get("model_metadata") or {}, split)
+            return str(noted.get("sampling_strategy")).lower().startswith("log")
+    return False
 
 
 def _own_entry(noted: dict[str, Any], split: Split) -> dict[str, Any]:

@@ -6,7 +6,14 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from eigenhouse.ingest.devices import check_device
-from eigenhouse.ingest.importers.captures.layout import STATE_FILE, Head, Split, find_heads, read_state
+from eigenhouse.ingest.importers.captures.layout import (
+    STATE_FILE,
+    Head,
+    Split,
+    favours_early_positions,
+    find_heads,
+    read_state,
+)
 from eigenhouse.ingest.importers.captures.selection import Filters, check_counts, choose_heads
 from eigenhouse.ingest.importers.captures.sources import Source
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
@@ -48,6 +55,7 @@ class Plan:
     files: dict[Head, list[str]]
     facts: CheckpointFacts
     filters: Filters
+    log_uniform: bool = False  # by the saver's own account
 
     @property
     def origin(self) -> str:
@@ -57,7 +65,8 @@ class Plan:
         """Return what changes the rows, apart from the files."""
         counts = {name: count for name, count in asdict(self.facts).items() if count is not None}
         fitting = {name: value for name, value in asdict(method).items() if name not in ("workers", "device")}
-        return {"version": _VERSION, "split": str(self.split) or None, **counts, **fitting}
+        sampling = {"sampling": "log_uniform"} if self.log_uniform else {}
+        return {"version": _VERSION, "split": str(self.split) or None, **counts, **fitting} | sampling
 
     def stamp(self) -> str:
         """Return a cheap token that changes whenever a chosen file does."""
@@ -77,11 +86,13 @@ def make_plan(source: Source, wanted_split: str | None, filters: Filters, given:
     names = source.names()
     split, files = find_heads(names, wanted_split, source.origin)
     facts = given
-    if None in (given.n_layers, given.n_heads, given.n_kv_heads):
-        states = (str(folder / STATE_FILE) for folder in PurePosixPath(split.prefix, STATE_FILE).parents)
-        if state := next((name for name in states if name in names), None):
-            counts = {name: count for name, count in asdict(given).items() if count is not None}
-            facts = replace(read_state(source.fetch(state), split), **counts)
+    states = (str(folder / STATE_FILE) for folder in PurePosixPath(split.prefix, STATE_FILE).parents)
+    state = next((source.fetch(name) for name in states if name in names), None)
+    if state is not None and None in (given.n_layers, given.n_heads, given.n_kv_heads):
+        counts = {name: count for name, count in asdict(given).items() if count is not None}
+        facts = replace(read_state(state, split), **counts)
     check_counts(list(files), facts)
     chosen = {head: files[head] for head in choose_heads(list(files), filters, facts)}
-    return Plan(source, split, chosen, facts, filters)
+    return Plan(
+        source, split, chosen, facts, filters, state is not None and favours_early_positions(state, split)
+    )

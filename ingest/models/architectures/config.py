@@ -1,10 +1,11 @@
 """What a config says about a model's shape, whichever keys it uses."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from eigenhouse.ingest.models.architectures.layouts import FAMILIES, Family
+from eigenhouse.ingest.models.architectures.families import FAMILIES, Family
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _MAX_COUNT = 2**31 - 1
@@ -18,13 +19,30 @@ _KEYS = {
     "n_tokens": ("vocab_size",),
 }
 
+# A family reads one key for each of these. The others may be left over, and then mean nothing.
+_LLAMA_KEYS = {
+    "n_kv_heads": ("num_key_value_heads",),
+    "d_head": ("head_dim",),
+    "d_mlp": ("intermediate_size",),
+}
+# timm saves only a name. These sizes have one head count throughout its registry.
+_TIMM_VIT = re.compile(r"(?:vit|deit3?)_(tiny|small|base|large|huge)_(?:distilled_)?patch\d+_\w+")
+_TIMM_HEADS = {
+    ("tiny", 192): 3,
+    ("small", 384): 6,
+    ("base", 768): 12,
+    ("large", 1024): 16,
+    ("huge", 1280): 16,
+}
+
 
 @dataclass(frozen=True)
 class Config:
-    """The text model's shape. None means that the config does not say."""
+    """The shape of one stack of layers. None means that the config does not say."""
 
     architecture: str | None = None  # a wrapper's own type, such as llava
-    model_type: str | None = None  # that of its text model
+    model_type: str | None = None  # that of the stack
+    family: Family | None = None
     tied: bool | None = None
     n_layers: int | None = None
     n_heads: int | None = None
@@ -33,28 +51,64 @@ class Config:
     d_model: int | None = None
     d_mlp: int | None = None
     n_tokens: int | None = None
+    n_sharing_layers: int = 0  # the last layers, which use earlier layers' keys and values
+    n_draft_layers: int = 0  # saved after the last layer, to predict further tokens
+    keys_are_values: bool = False
 
-    @property
-    def family(self) -> Family | None:
-        return FAMILIES.get(self.model_type or "")
 
+def read_config(document: Mapping[str, Any], stack: str | None = None) -> Config:
+    """Return what matters of a transformers, timm, nanoGPT or TransformerLens config.
 
-def read_config(document: Mapping[str, Any]) -> Config:
-    """Return what matters of a transformers, nanoGPT or TransformerLens config."""
-    inner = document.get("text_config")
-    text = inner if isinstance(inner, Mapping) else document
-    model_type = _type_of(text) or _type_of(document)
+    It describes the text model, unless `stack` names another.
+    """
+    own, model_type = _section(document, stack)
     family = FAMILIES.get(model_type or "")
-    if family is not None and text is not document and "num_attention_heads" not in text:
-        text = _defaults(str(model_type)) | dict(text)
-    counts = {field: _count(text, keys, strict=family is not None) for field, keys in _KEYS.items()}
-    if model_type == "falcon" and not text.get("new_decoder_architecture"):
-        counts["n_kv_heads"] = 1 if text.get("multi_query", True) else counts["n_heads"]
+    if family is not None and family.two_stacks and stack not in ("encoder", "decoder"):
+        family = None
+    if family is not None and own is not document and "num_attention_heads" not in own:
+        own = _defaults(str(model_type)) | dict(own)
+    keys = _KEYS if family is None else {**_KEYS, **_LLAMA_KEYS, **family.keys}
+    counts = {
+        field: _count(own, [key.format(stack=stack) for key in names], strict=family is not None)
+        for field, names in keys.items()
+    }
+    if model_type == "falcon" and not own.get("new_decoder_architecture"):
+        counts["n_kv_heads"] = 1 if own.get("multi_query", True) else counts["n_heads"]
     elif model_type == "falcon":
-        counts["n_kv_heads"] = _count(text, ("num_kv_heads",), strict=True)
-    ties = [said for part in (document, text) if isinstance(said := part.get("tie_word_embeddings"), bool)]
-    tied = any(ties) if ties else None if family is None else family.tied
-    return Config(_type_of(document) or model_type, model_type, tied, **counts)
+        counts["n_kv_heads"] = _count(own, ["num_kv_heads"], strict=True)
+    counts["n_heads"] = counts["n_heads"] or _timm_heads(own)
+    ties = [said for part in (document, own) if isinstance(said := part.get("tie_word_embeddings"), bool)]
+    shares_keys = family is not None and family.shares_keys
+    return Config(
+        architecture=_type_of(document) or model_type,
+        model_type=model_type,
+        family=family,
+        tied=any(ties) if ties else None if family is None else family.tied,
+        n_sharing_layers=(_count(own, ["num_kv_shared_layers"], strict=False) or 0) if shares_keys else 0,
+        n_draft_layers=_count(own, ["num_nextn_predict_layers"], strict=False) or 0,
+        keys_are_values=shares_keys and own.get("attention_k_eq_v") is True,
+        **counts,
+    )
+
+
+def _section(document: Mapping[str, Any], stack: str | None) -> tuple[Mapping[str, Any], str | None]:
+    """Return the part of a config that describes a stack, and the stack's model type."""
+    side = "vision" if stack == "vision" else "text"
+    inner = next(
+        (part for key in (stack, f"{side}_config") if isinstance(part := document.get(key or ""), Mapping)),
+        None,
+    )
+    outer_type = _type_of(document)
+    if inner is None:
+        return document, None if outer_type == "timm_wrapper" else outer_type
+    implied = f"{outer_type}_{side}_model"
+    return inner, _type_of(inner) or (implied if implied in FAMILIES else outer_type)
+
+
+def _timm_heads(document: Mapping[str, Any]) -> int | None:
+    name, width = document.get("architecture"), _count(document, ["num_features"], strict=False)
+    found = _TIMM_VIT.fullmatch(name) if isinstance(name, str) else None
+    return _TIMM_HEADS.get((found[1], width)) if found and width and not document.get("model_args") else None
 
 
 def config_of_module(module: Any) -> dict[str, Any]:
@@ -84,6 +138,20 @@ def config_of_checkpoint(checkpoint: Mapping[Any, Any]) -> dict[str, Any] | None
     return dict(arguments) if isinstance(arguments, Mapping) else None
 
 
+def config_of_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return Meta's or Mistral's `params.json` in transformers' words."""
+    width, n_heads = (_count(params, [key], strict=True) for key in ("dim", "n_heads"))
+    if width is None or n_heads is None:
+        raise EigenhouseError("params.json lacks dim or n_heads. Restore the model's own file.")
+    return {
+        "hidden_size": width,
+        "num_attention_heads": n_heads,
+        "num_key_value_heads": _count(params, ["n_kv_heads"], strict=True) or n_heads,
+        "head_dim": _count(params, ["head_dim"], strict=True) or width // n_heads,
+        "num_hidden_layers": _count(params, ["n_layers"], strict=True),
+    }
+
+
 def contradiction(detail: str) -> EigenhouseError:
     """Return the refusal of a config that does not describe the tensors."""
     return EigenhouseError(
@@ -96,7 +164,7 @@ def _type_of(document: Mapping[str, Any]) -> str | None:
     return name[:100] if isinstance(name, str) and name and name.isprintable() else None
 
 
-def _count(document: Mapping[str, Any], keys: tuple[str, ...], *, strict: bool) -> int | None:
+def _count(document: Mapping[str, Any], keys: list[str], *, strict: bool) -> int | None:
     for key in keys:
         value = document.get(key)
         if type(value) is int and 0 < value <= _MAX_COUNT:

@@ -1,156 +1,195 @@
 """How many heads the attention tensors hold, and how to cut them out."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
 from eigenhouse.ingest.models.architectures import layouts
 from eigenhouse.ingest.models.architectures.config import Config, contradiction
-from eigenhouse.ingest.models.architectures.layouts import ATTENTION, FUSED_ATTENTION, FUSED_MLP, Layout
+from eigenhouse.ingest.models.architectures.layouts import ATTENTION, BY_HEAD, MLP, Form
 from eigenhouse.ingest.models.architectures.names import Shape
-from eigenhouse.ingest.models.architectures.tower import Place, Tower
+from eigenhouse.ingest.models.architectures.tower import Tower
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
+def is_output(role: str) -> bool:
+    """Return whether a role's heads are its columns."""
+    return role.startswith("W_O")
+
+
+def _is_shared(role: str) -> bool:
+    return role.startswith(("W_K", "W_V"))
+
+
 @dataclass(frozen=True)
 class Heads:
-    """The geometry of attention, the same in every layer."""
+    """The geometry of one layer's attention."""
 
-    layout: Layout
     n_heads: int
     n_kv_heads: int
-    d_head: int
+    d_head: int  # of queries and keys
+    d_value: int
     d_model: int
 
     def count(self, role: str) -> int:
-        return self.n_kv_heads if role in ("W_K", "W_V") else self.n_heads
+        return self.n_kv_heads if _is_shared(role) else self.n_heads
 
-    def shape(self, role: str) -> Shape:
-        """Return the `[out, in]` shape of a role's tensor, all heads together."""
-        if role == "W_O":
-            return self.d_model, self.n_heads * self.d_head
-        n_heads = self.n_heads + 2 * self.n_kv_heads if role == FUSED_ATTENTION else self.count(role)
-        return n_heads * self.d_head, self.d_model
+    def size(self, role: str) -> int:
+        return self.d_head if role.startswith(("W_Q", "W_K")) else self.d_value
 
-    def cut(self, values: _Array, role: str, *, fused: bool) -> _Array:
+    def shape(self, roles: tuple[str, ...]) -> Shape:
+        """Return the `[out, in]` shape of the tensor that holds `roles`, all heads together."""
+        width = sum(self.count(role) * self.size(role) for role in roles)
+        return (self.d_model, width) if is_output(roles[0]) else (width, self.d_model)
+
+    def cut(self, values: _Array, role: str, form: Form) -> _Array:
         """Return `[heads, out, in]` from an `[out, in]` matrix, or from one factor of it."""
         cut: Any
-        if role == "W_O":
-            cut = values.reshape(len(values), self.n_heads, self.d_head).swapaxes(0, 1)
-        elif not fused:
-            cut = values.reshape(-1, self.d_head, values.shape[1])
+        if is_output(role):
+            cut = values.reshape(len(values), self.n_heads, self.d_value).swapaxes(0, 1)
         else:
-            n_groups = self.n_kv_heads if self.layout.grouped else 1
-            groups = values.reshape(n_groups, -1, self.d_head, values.shape[1])
-            n_q, n_kv = self.n_heads // n_groups, self.n_kv_heads // n_groups
-            start, stop = {"W_Q": (0, n_q), "W_K": (n_q, n_q + n_kv), "W_V": (n_q + n_kv, None)}[role]
-            cut = groups[:, start:stop].reshape(-1, self.d_head, values.shape[1])
+            n_groups = min(map(self.count, form.roles)) if form.interleaved else 1
+            heights = [self.count(part) * self.size(part) // n_groups for part in form.roles]
+            start = sum(heights[: (index := form.roles.index(role))])
+            rows = values.reshape(n_groups, -1, values.shape[1])[:, start : start + heights[index]]
+            cut = rows.reshape(-1, self.size(role), values.shape[1])
         return cut  # type: ignore[no-any-return]
 
 
-def find_heads(tower: Tower, shapes: Mapping[str, Shape], config: Config, given: int | None) -> Heads | None:
-    """Return the geometry that the shapes, the config and `--n-heads` agree on, or None with no attention."""
-    layout = tower.layout
-    roles = {
-        name: place.role
-        for name, place in tower.places.items()
-        if place.role in (*ATTENTION, FUSED_ATTENTION)
-    }
-    if layout is None or not roles:
-        return None
-    if given is not None and config.n_heads not in (None, given):
-        raise EigenhouseError(f"--n-heads is {given}, but the config says {config.n_heads}. Leave it out.")
-    for name, role in roles.items():
-        if len(shapes[name]) != (3 if layout.head_axis else 2):
-            raise EigenhouseError(f"{name} has the shape {list(shapes[name])}, unlike any {role}. Rename it.")
-    first = {role: shapes[name] for name, role in reversed(roles.items())}
-    n_heads = given or config.n_heads
-    if layout.head_axis and (by_head := first.get("W_Q") or first.get("W_O")):
-        n_heads = n_heads or by_head[0]
-    if n_heads is None:
-        raise EigenhouseError(
-            f"The files do not say how many heads {next(iter(roles))} holds. "
-            "Pass --n-heads, or put the model's config.json beside the weights."
-        )
-    heads = _derive(
-        layout, {role: _out_in(layout, role, shape) for role, shape in first.items()}, config, n_heads
-    )
-    for name, role in roles.items():
-        if not _fits(heads, role, shapes[name]):
-            raise _misfit(name, shapes[name], heads, config)
-    return heads
+class _Stored(NamedTuple):
+    name: str
+    form: Form
+    shape: Shape
+
+    @property
+    def out_in(self) -> Shape:
+        n_out, n_in = self.shape[:-3:-1] if self.form.transposed else self.shape[-2:]
+        n_heads = self.shape[0] if self.form.head_axis else 1
+        return (n_out, n_heads * n_in) if is_output(self.form.roles[0]) else (n_heads * n_out, n_in)
+
+
+def find_heads(
+    tower: Tower, shapes: Mapping[str, Shape], config: Config, given: int | None
+) -> dict[int | None, Heads]:
+    """Return, for each layer that attends, the geometry that the shapes, config and `--n-heads` agree on."""
+    layers: dict[int | None, list[_Stored]] = defaultdict(list)
+    for name, place in tower.places.items():
+        if place.form is not None and place.roles[0] in BY_HEAD:
+            layers[place.layer].append(_Stored(name, place.form, shapes[name]))
+    tensors = [tensor for layer in layers.values() for tensor in layer]
+    if not tensors:
+        return {}
+    n_heads = _head_count(tensors, config, given)
+    if config.family is not None and config.family.irregular:
+        latent = tower.layout is layouts.DEEPSEEK
+        shaped = replace(config, family=None)
+        found = {layer: _derive(own, shaped, n_heads, latent=latent) for layer, own in layers.items()}
+    else:
+        found = dict.fromkeys(layers, _derive(tensors, config, n_heads, latent=False))
+    for layer, own in layers.items():
+        for tensor in own:
+            if not _fits(found[layer], tensor, free_inputs=tower.layout is layouts.MULTIHEAD_ATTENTION):
+                raise _misfit(tensor, found[layer], config)
+    return found
 
 
 def check_sizes(tower: Tower, shapes: Mapping[str, Shape], config: Config, *, partial: bool) -> None:
     """Refuse a known family's config if its depth, vocabulary or MLP is not that of the tensors."""
-    if tower.layout is None or config.family is None or tower.layout.head_axis:
+    family = config.family
+    if family is None or tower.layout not in (family.layout, layouts.NANOGPT):
         return
-    places = set(tower.places.values())
-    depth = 1 + max(place.layer or 0 for place in places if place.role)
+    held = {(role, place.layer) for place in tower.places.values() for role in place.roles}
+    depth = 1 + max(layer or 0 for _, layer in held)
     if config.n_layers is not None and (depth > config.n_layers or (depth < config.n_layers and not partial)):
         raise contradiction(f"it says {config.n_layers} layers, and they have {depth}")
     for layer in range(0 if partial else depth):
-        for role in ("W_O",) if Place(FUSED_ATTENTION, layer) in places else ATTENTION:
-            if Place(role, layer) not in places:
-                raise contradiction(f"it describes a {config.model_type}, and layer {layer} has no {role}")
+        missing = {role for role in ATTENTION if (role, layer) not in held}
+        if layer >= depth - config.n_sharing_layers:
+            missing -= {"W_K", "W_V"}
+        if config.keys_are_values:
+            missing -= {"W_V"}
+        if missing and not (family.hybrid and len(missing) == len(ATTENTION)):
+            role = min(missing, key=ATTENTION.index)
+            raise contradiction(f"it describes a {config.model_type}, and layer {layer} has no {role}")
     for name, place in tower.places.items():
         shape = shapes[name]
-        if place.role == "W_E" and config.n_tokens not in (None, shape[0]):
+        if place.roles == ("W_E",) and config.n_tokens not in (None, shape[0]):
             raise contradiction(f"its vocabulary has {config.n_tokens} tokens, and {name} is {list(shape)}")
-        if place.role in ("W_in", "W_gate", "W_out", FUSED_MLP) and place.expert is None and len(shape) == 2:
-            width = config.d_mlp and config.d_mlp * (2 if place.role == FUSED_MLP else 1)
+        if place.roles and place.roles[0] in MLP and place.expert is None and len(shape) == 2:
+            width = config.d_mlp and config.d_mlp * len(place.roles)
             if width is not None and width not in shape:
                 raise contradiction(f"its MLP is {config.d_mlp} wide, and {name} is {list(shape)}")
 
 
-def _out_in(layout: Layout, role: str, shape: Shape) -> Shape:
-    if layout.head_axis:
-        n_heads, n_in, n_out = shape
-        return (n_out, n_heads * n_in) if role == "W_O" else (n_heads * n_out, n_in)
-    return shape[::-1] if layout.transposed else shape
+def _head_count(tensors: list[_Stored], config: Config, given: int | None) -> int:
+    if given is not None and config.n_heads not in (None, given):
+        raise EigenhouseError(f"--n-heads is {given}, but the config says {config.n_heads}. Leave it out.")
+    for name, form, shape in tensors:
+        if len(shape) != 2 + form.head_axis:
+            raise EigenhouseError(
+                f"{name} has the shape {list(shape)}, unlike any {form.roles[0]}. Rename it."
+            )
+    on_axis = (t.shape[0] for t in tensors if t.form.head_axis and not _is_shared(t.form.roles[0]))
+    n_heads = given or config.n_heads or next(on_axis, None)
+    if n_heads is None:
+        raise EigenhouseError(
+            f"The files do not say how many heads {tensors[0].name} holds. "
+            "Pass --n-heads, or put the model's config.json beside the weights."
+        )
+    return n_heads
 
 
-def _derive(layout: Layout, shapes: Mapping[str, Shape], config: Config, n_heads: int) -> Heads:
+def _derive(tensors: list[_Stored], config: Config, n_heads: int, *, latent: bool) -> Heads:
     """Take each size from the config if it has one, and otherwise from the shapes."""
-    inputs = [shapes[role][1] for role in ("W_Q", FUSED_ATTENTION, "W_K", "W_V") if role in shapes]
-    d_model = config.d_model or (inputs[0] if inputs else shapes["W_O"][0])
+    shapes = {tensor.form.roles: tensor.out_in for tensor in reversed(tensors)}
+    reading = sorted((roles for roles in shapes if not is_output(roles[0])), key=lambda r: "W_Q" not in r)
+    output = next((shape for roles, shape in shapes.items() if is_output(roles[0])), None)
+    queries = shapes.get(("W_Q",))
+    d_model = config.d_model or (shapes[reading[0]][1] if reading else output[0] if output else 0)
     if config.d_head is not None:
         d_head = config.d_head
     elif config.family is not None:
         d_head = config.family.d_head or d_model // n_heads
-    elif "W_O" in shapes or "W_Q" in shapes:
-        d_head = (shapes["W_O"][1] if "W_O" in shapes else shapes["W_Q"][0]) // n_heads
-    elif FUSED_ATTENTION in shapes:
+    elif output and not (latent and queries):
+        d_head = output[1] // n_heads
+    elif queries:
+        d_head = queries[0] // n_heads
+    elif any("W_Q" in roles for roles in reading):
         d_head = d_model // n_heads
     else:
         raise EigenhouseError(
             "Keys and values alone do not show the size of a head. Put the model's config.json beside them."
         )
-    d_head = max(d_head, 1)
-    if FUSED_ATTENTION in shapes:
-        n_kv_heads = (shapes[FUSED_ATTENTION][0] // d_head - n_heads) // 2
-    else:
-        n_kv_heads = next((shapes[role][0] // d_head for role in ("W_K", "W_V") if role in shapes), n_heads)
-    return Heads(layout, n_heads, config.n_kv_heads or max(n_kv_heads, 1), d_head, d_model)
+    d_head, n_kv_heads = max(d_head, 1), n_heads
+    keyed = next((roles for roles in reading if any(map(_is_shared, roles))), None)
+    if keyed is not None and not latent:
+        n_shared = sum(map(_is_shared, keyed))
+        n_kv_heads = (shapes[keyed][0] // d_head - n_heads * (len(keyed) - n_shared)) // n_shared
+    d_value = max(output[1] // n_heads, 1) if latent and output else d_head
+    return Heads(n_heads, config.n_kv_heads or max(n_kv_heads, 1), d_head, d_value, d_model)
 
 
-def _fits(heads: Heads, role: str, stored: Shape) -> bool:
-    if heads.n_heads % heads.n_kv_heads or (heads.layout.head_axis and stored[0] != heads.count(role)):
+def _fits(heads: Heads, tensor: _Stored, *, free_inputs: bool) -> bool:
+    roles = tensor.form.roles
+    if heads.n_heads % heads.n_kv_heads or (tensor.form.paired and heads.d_head % 2):
         return False
-    shape, expected = _out_in(heads.layout, role, stored), heads.shape(role)
-    if heads.layout is layouts.MULTIHEAD_ATTENTION and role in ("W_K", "W_V"):
-        return shape[0] == expected[0]  # `kdim` and `vdim` are free
-    return shape == expected
+    if tensor.form.head_axis and tensor.shape[0] != heads.count(roles[0]):
+        return False
+    # `kdim` and `vdim` are free, and so is the width of the encoder that cross-attention reads.
+    if all(_is_shared(role) and (free_inputs or role.endswith("_cross")) for role in roles):
+        return tensor.out_in[0] == heads.shape(roles)[0]
+    return tensor.out_in == heads.shape(roles)
 
 
-def _misfit(name: str, shape: Shape, heads: Heads, config: Config) -> EigenhouseError:
+def _misfit(tensor: _Stored, heads: Heads, config: Config) -> EigenhouseError:
     detail = (
-        f"{name} is {list(shape)}, which does not fit {heads.n_heads} heads of size {heads.d_head} "
-        f"({heads.n_kv_heads} for keys and values) in a width of {heads.d_model}"
+        f"{tensor.name} is {list(tensor.shape)}, which does not fit {heads.n_heads} heads of size "
+        f"{heads.d_head} ({heads.n_kv_heads} for keys and values) in a width of {heads.d_model}"
     )
     if config.n_heads is not None:
         return contradiction(detail)

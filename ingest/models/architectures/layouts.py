@@ -1,156 +1,264 @@
-"""What each family calls its matrices, and how it stores them.
-
-A family belongs in `FAMILIES` only once a test has run it: two fused layouts can have the same names
-and shapes, and a wrong split gives numbers that look right.
-"""
+"""What each family calls its matrices, and how it stores them."""
 
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 ATTENTION = ("W_Q", "W_K", "W_V", "W_O")
-FUSED_ATTENTION = "QKV"
-FUSED_MLP = "GATE_UP"  # the gate's rows come first
+CROSS_ATTENTION = tuple(f"{role}_cross" for role in ATTENTION)
+OUTPUT_GATE = "W_attn_gate"  # scales each head's output before `W_O` reads it
+BY_HEAD = (*ATTENTION, OUTPUT_GATE, *CROSS_ATTENTION)
+MLP = ("W_gate", "W_in", "W_out")
+OUTER = ("W_E", "W_pos", "W_U")
+ROLES = ("W_E", "W_pos", *BY_HEAD, "W_router", *MLP, "W_U")  # from input to output
+
+
+class Form(NamedTuple):
+    """What one tensor holds. Unless stated, it is `[out, in]` with one role's rows after another's."""
+
+    roles: tuple[str, ...]
+    transposed: bool = False  # `[in, out]`
+    # The roles take turns: by key/value head (its queries, its key, its value), or by row in an MLP.
+    interleaved: bool = False
+    head_axis: bool = False  # the heads have a leading axis of their own
+    paired: bool = False  # the two rows that rotate together are adjacent, not half a head apart
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The names within one layer. Unless stated, storage is `[out, in]` and fused rows are all q, k, v."""
+    """The names within one layer and those outside the layers, as patterns without `.weight`."""
 
     name: str
-    patterns: Mapping[str, str]  # by role, without `.weight`; a number in the name is the expert
-    grouped: bool = False  # fused rows run by key/value head: its queries, its key, its value
-    transposed: bool = False  # `[in, out]`
-    head_axis: bool = False  # attention tensors are `[heads, in, out]`
+    forms: Mapping[str, Form]
+    outer: Mapping[str, Form] = field(default_factory=dict)  # besides the names that every family shares
     stack: str = ".*"  # what precedes the layer number, where no config names the family
+    encoder: bool = False
 
     @functools.cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        roles = "|".join(f"(?P<{role}>{pattern})" for role, pattern in self.patterns.items())
-        return re.compile(rf"(?:{roles})(?:\.weight)?")
+    def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        inner, outer = ("|".join(f"({p})" for p in forms) or "(?!)" for forms in (self.forms, self.outer))
+        return re.compile(rf"(?:{inner})(?:\.weight)?"), re.compile(rf"(?:.*\.)?(?:{outer})(?:\.weight)?")
 
-    def role(self, name_in_layer: str) -> str | None:
-        found = self._pattern.fullmatch(name_in_layer)
-        return found.lastgroup if found else None
+    def form(self, name_in_layer: str) -> Form | None:
+        return _matching(self._patterns[0], self.forms, name_in_layer)
 
-
-def _separate(module: str, output: str) -> dict[str, str]:
-    names = ("q_proj", "k_proj", "v_proj", output)
-    return {role: rf"{module}\.{name}" for role, name in zip(ATTENTION, names, strict=True)}
+    def outer_form(self, name: str) -> Form | None:
+        return _matching(self._patterns[1], self.outer, name)
 
 
-_EXPERT = r"(?:mlp|block_sparse_moe)\.experts(?:\.[0-9]{1,6})?"
-_GATED_MLP = {
-    "W_gate": rf"mlp\.gate_proj|{_EXPERT}\.(?:gate_proj|w1)",
-    "W_in": rf"mlp\.up_proj|{_EXPERT}\.(?:up_proj|w3)",
-    "W_out": rf"mlp\.down_proj|{_EXPERT}\.(?:down_proj|w2)",
-    FUSED_MLP: rf"(?:mlp|{_EXPERT})\.gate_up_proj",
-    "W_router": r"(?:mlp|block_sparse_moe)\.gate",
-}
-_MEGATRON_MLP = {"W_in": r"mlp\.dense_h_to_4h", "W_out": r"mlp\.dense_4h_to_h"}
-_GPT2_MLP = {"W_in": r"mlp\.c_fc", "W_out": r"mlp\.c_proj"}
+def _matching(pattern: re.Pattern[str], forms: Mapping[str, Form], name: str) -> Form | None:
+    found = pattern.fullmatch(name)
+    return list(forms.values())[found.lastindex - 1] if found and found.lastindex else None
+
+
+def _plain(**patterns: str) -> dict[str, Form]:
+    return {pattern: Form((role,)) for role, pattern in patterns.items()}
+
+
+def _attention(module: str, *names: str, roles: tuple[str, ...] = ATTENTION) -> dict[str, Form]:
+    return {rf"{module}\.{name}": Form((role,)) for role, name in zip(roles, names, strict=True)}
+
+
+def _changed(forms: Mapping[str, Form], *roles: str, **changes: bool) -> dict[str, Form]:
+    """Return the forms with a change to those of `roles`, or to all."""
+    return {
+        pattern: form._replace(**changes) if not roles or form.roles[0] in roles else form  # type: ignore[arg-type]
+        for pattern, form in forms.items()
+    }
+
+
+def _gated_mlp(dense: str, experts: str) -> dict[str, Form]:
+    each = rf"{experts}(?:\.[0-9]{{1,6}})?"
+    return _plain(
+        W_gate=rf"{dense}\.gate_proj|{each}\.(?:gate_proj|w1)",
+        W_in=rf"{dense}\.up_proj|{each}\.(?:up_proj|w3)",
+        W_out=rf"{dense}\.down_proj|{each}\.(?:down_proj|w2)",
+    ) | {rf"(?:{dense}|{each})\.gate_up_proj": _GATE_UP}
+
+
+def _transposed_experts(module: str, *, interleaved: bool) -> dict[str, Form]:
+    return {
+        rf"{module}\.experts\.gate_up_proj": Form(_GATE_UP.roles, True, interleaved),
+        rf"{module}\.experts\.down_proj": Form(("W_out",), True),
+        rf"{module}\.router": Form(("W_router",)),
+    }
+
+
+_QKV = Form(ATTENTION[:3])
+_GROUPED_QKV = Form(ATTENTION[:3], interleaved=True)
+_GATE_UP = Form(("W_gate", "W_in"))
+_PROJECTIONS = ("q_proj", "k_proj", "v_proj")
+_LLAMA_ATTENTION = _attention("self_attn", *_PROJECTIONS, "o_proj")
+_OPT_ATTENTION = _attention("self_attn", *_PROJECTIONS, "out_proj")
+_MOE = r"(?:mlp|block_sparse_moe)"
+_LLAMA_MLP = _gated_mlp("mlp", rf"{_MOE}\.experts") | _plain(W_router=rf"{_MOE}\.gate")
+_MEGATRON_MLP = _plain(W_in=r"mlp\.dense_h_to_4h", W_out=r"mlp\.dense_4h_to_h")
+_GPT2_MLP = _plain(W_in=r"mlp\.c_fc", W_out=r"mlp\.c_proj")
+_FC_MLP = _plain(W_in=r"mlp\.fc1", W_out=r"mlp\.fc2")
 _ANY_MODULE = r"(?:[A-Za-z_]\w*\.){0,8}"
 
-LLAMA = Layout("llama", _separate("self_attn", "o_proj") | _GATED_MLP)
-PHI = Layout("phi", _separate("self_attn", "dense") | {"W_in": r"mlp\.fc1", "W_out": r"mlp\.fc2"})
-PHI3 = Layout("phi3", {FUSED_ATTENTION: r"self_attn\.qkv_proj", "W_O": r"self_attn\.o_proj"} | _GATED_MLP)
-STARCODER2 = Layout("starcoder2", _separate("self_attn", "o_proj") | _GPT2_MLP)
-GPTJ = Layout("gptj", _separate("attn", "out_proj") | {"W_in": r"mlp\.fc_in", "W_out": r"mlp\.fc_out"})
-OPT = Layout("opt", _separate("self_attn", "out_proj") | {"W_in": "fc1", "W_out": "fc2"})
-GPT2 = Layout("gpt2", {FUSED_ATTENTION: r"attn\.c_attn", "W_O": r"attn\.c_proj"} | _GPT2_MLP, transposed=True)
-NANOGPT = replace(GPT2, name="nanogpt", transposed=False)
+LLAMA = Layout("llama", _LLAMA_ATTENTION | _LLAMA_MLP)
+PHI = Layout("phi", _attention("self_attn", *_PROJECTIONS, "dense") | _FC_MLP)
+PHI3 = Layout("phi3", {r"self_attn\.qkv_proj": _QKV} | _plain(W_O=r"self_attn\.o_proj") | _LLAMA_MLP)
+STARCODER2 = Layout("starcoder2", _LLAMA_ATTENTION | _GPT2_MLP)
+GPTJ = Layout(
+    "gptj", _attention("attn", *_PROJECTIONS, "out_proj") | _plain(W_in=r"mlp\.fc_in", W_out=r"mlp\.fc_out")
+)
+OPT = Layout("opt", _OPT_ATTENTION | _plain(W_in="fc1", W_out="fc2"))
+NANOGPT = Layout("nanogpt", {r"attn\.c_attn": _QKV} | _plain(W_O=r"attn\.c_proj") | _GPT2_MLP)
+GPT2 = Layout("gpt2", _changed(NANOGPT.forms, transposed=True))
 GPT_NEOX = Layout(
     "gpt_neox",
-    {FUSED_ATTENTION: r"attention\.query_key_value", "W_O": r"attention\.dense"} | _MEGATRON_MLP,
-    grouped=True,
+    {r"attention\.query_key_value": _GROUPED_QKV} | _plain(W_O=r"attention\.dense") | _MEGATRON_MLP,
     stack=r"(.*\.gpt_neox\.|gpt_neox\.)?layers\.",
 )
 FALCON = Layout(
     "falcon_or_bloom",
-    {FUSED_ATTENTION: r"self_attention\.query_key_value", "W_O": r"self_attention\.dense"} | _MEGATRON_MLP,
-    grouped=True,
+    {r"self_attention\.query_key_value": _GROUPED_QKV} | _plain(W_O=r"self_attention\.dense") | _MEGATRON_MLP,
     stack=r"(.*\.)?h\.",
 )
 BERT = Layout(
     "bert",
-    {
-        "W_Q": r"attention\.self\.query",
-        "W_K": r"attention\.self\.key",
-        "W_V": r"attention\.self\.value",
-        "W_O": r"attention\.output\.dense",
-        "W_in": r"intermediate\.dense",
-        "W_out": r"output\.dense",
-    },
+    _attention("attention", r"self\.query", r"self\.key", r"self\.value", r"output\.dense")
+    | _plain(W_in=r"intermediate\.dense", W_out=r"output\.dense"),
+    encoder=True,
 )
 MULTIHEAD_ATTENTION = Layout(
     "multihead_attention",
-    {
-        FUSED_ATTENTION: f"{_ANY_MODULE}in_proj_weight",
-        "W_Q": f"{_ANY_MODULE}q_proj_weight",
-        "W_K": f"{_ANY_MODULE}k_proj_weight",
-        "W_V": f"{_ANY_MODULE}v_proj_weight",
-        "W_O": f"{_ANY_MODULE}out_proj",
-        "W_in": f"{_ANY_MODULE}linear1",
-        "W_out": f"{_ANY_MODULE}linear2",
-    },
+    {f"{_ANY_MODULE}in_proj_weight": _QKV}
+    | _plain(
+        W_Q=f"{_ANY_MODULE}q_proj_weight",
+        W_K=f"{_ANY_MODULE}k_proj_weight",
+        W_V=f"{_ANY_MODULE}v_proj_weight",
+        W_O=f"{_ANY_MODULE}out_proj",
+        W_in=f"{_ANY_MODULE}linear1",
+        W_out=f"{_ANY_MODULE}linear2",
+    ),
 )
 TRANSFORMER_LENS = Layout(
     "transformer_lens",
-    {role: rf"attn\._?{role}" for role in ATTENTION}
-    | {role: rf"mlp\.{role}" for role in ("W_in", "W_gate", "W_out")},
-    transposed=True,
-    head_axis=True,
+    {rf"attn\._?{role}": Form((role,), transposed=True, head_axis=True) for role in ATTENTION}
+    | {rf"mlp\.{role}": Form((role,), transposed=True) for role in MLP},
 )
-LAYOUTS = (
-    *(LLAMA, PHI, PHI3, STARCODER2, GPTJ, OPT, GPT2, GPT_NEOX, FALCON, BERT),
+# Stored hashes know the matrices of these layouts by role, and those of any other by name. Without a config,
+# these also have the first say in which stack of layers is the model's.
+ORIGINAL_LAYOUTS = (
+    *(LLAMA, PHI, PHI3, STARCODER2, GPTJ, OPT, GPT2, NANOGPT, GPT_NEOX, FALCON, BERT),
     *(MULTIHEAD_ATTENTION, TRANSFORMER_LENS),
 )
 
+TORCH_DECODER = Layout(
+    "multihead_attention",
+    {r"self_attn\.in_proj_weight": _QKV, r"multihead_attn\.in_proj_weight": Form(CROSS_ATTENTION[:3])}
+    | _plain(
+        W_O=r"self_attn\.out_proj", W_O_cross=r"multihead_attn\.out_proj", W_in="linear1", W_out="linear2"
+    ),
+)
+GROKKING = Layout(
+    "grokking",
+    {rf"attn\.{role}": Form((role,), head_axis=role != "W_O") for role in ATTENTION}
+    | _plain(W_in=r"mlp\.W_in", W_out=r"mlp\.W_out"),
+    {"W_E": Form(("W_E",), transposed=True)},
+)
+BRIDGE = Layout(
+    "transformer_lens",
+    _attention("attn", *"qkvo") | _plain(W_gate=r"mlp\.gate", W_in=r"mlp\.in", W_out=r"mlp\.out"),
+    _plain(W_E="embed", W_pos="pos_embed", W_U="unembed"),
+    stack=r"(.*\.)?blocks\.",
+)
+# The bridge splits GPT-2's fused tensor into linear layers, and leaves the others as they were.
+GPT2_BRIDGE = Layout(
+    BRIDGE.name, _changed(BRIDGE.forms, "W_O", *MLP, transposed=True), BRIDGE.outer, BRIDGE.stack
+)
+META = Layout(
+    "meta_llama",
+    _changed(_attention("attention", "wq", "wk", "wv", "wo"), "W_Q", "W_K", paired=True)
+    | {
+        rf"feed_forward(?:\.experts\.[0-9]{{1,6}})?\.{name}": Form((role,))
+        for name, role in (("w1", "W_gate"), ("w3", "W_in"), ("w2", "W_out"))
+    }
+    | _plain(W_router=r"feed_forward\.gate"),
+    _plain(W_E="tok_embeddings", W_U="output"),
+)
+DISTILBERT = Layout(
+    "distilbert",
+    _attention("attention", "q_lin", "k_lin", "v_lin", "out_lin")
+    | _plain(W_in=r"ffn\.lin1", W_out=r"ffn\.lin2"),
+    _plain(W_U="vocab_projector"),
+    encoder=True,
+)
+# Published files and the model in memory name these differently.
+VIT = Layout(
+    "vit",
+    _attention(
+        "attention",
+        r"(?:attention\.query|q_proj)",
+        r"(?:attention\.key|k_proj)",
+        r"(?:attention\.value|v_proj)",
+        r"(?:output\.dense|o_proj)",
+    )
+    | _plain(
+        W_gate=r"mlp\.gate_proj",
+        W_in=r"intermediate\.dense|mlp\.(?:fc1|up_proj)",
+        W_out=r"output\.dense|mlp\.(?:fc2|down_proj|weights_out)",
+    )
+    | {r"mlp\.weights_in": _GATE_UP},
+    _plain(W_pos="position_embeddings"),
+    encoder=True,
+)
+TIMM_VIT = Layout(
+    "timm_vit",
+    {r"attn\.qkv": _QKV} | _plain(W_O=r"attn\.proj") | _FC_MLP,
+    _plain(W_pos="pos_embed"),
+    stack=r"(.*\.)?blocks\.",
+    encoder=True,
+)
+CLIP = Layout(
+    "clip", _OPT_ATTENTION | _FC_MLP, _plain(W_E="token_embedding", W_pos="position_embedding"), encoder=True
+)
+_T5_MLP = r"layer\.[12]\.DenseReluDense"
+T5 = Layout(
+    "t5",
+    _attention(r"layer\.0\.SelfAttention", *"qkvo")
+    | _attention(r"layer\.1\.EncDecAttention", *"qkvo", roles=CROSS_ATTENTION)
+    | _plain(W_gate=rf"{_T5_MLP}\.wi_0", W_in=rf"{_T5_MLP}\.wi(?:_1)?", W_out=rf"{_T5_MLP}\.wo"),
+    _plain(W_E="shared"),
+)
+BART = Layout(
+    "bart",
+    {**OPT.forms} | _attention("encoder_attn", *_PROJECTIONS, "out_proj", roles=CROSS_ATTENTION),
+    _plain(W_E="shared", W_U="proj_out"),
+)
+GPT_OSS = Layout("gpt_oss", _LLAMA_ATTENTION | _transposed_experts("mlp", interleaved=True))
+LLAMA4 = Layout(
+    "llama4",
+    _LLAMA_ATTENTION
+    | _transposed_experts("feed_forward", interleaved=False)
+    | _gated_mlp("feed_forward", r"feed_forward\.experts"),
+)
+QWEN3_5 = Layout(
+    "qwen3_5", {**LLAMA.forms, r"self_attn\.q_proj": Form(("W_Q", OUTPUT_GATE), interleaved=True)}
+)
+GEMMA4 = Layout("gemma4", _LLAMA_ATTENTION | _gated_mlp("mlp", "experts") | _plain(W_router=r"router\.proj"))
+DEEPSEEK = Layout("deepseek", LLAMA.forms)  # once its latent factors are multiplied out
 
-@dataclass(frozen=True)
-class Family:
-    """A layout, and what transformers assumes where a config is silent."""
+# Those that names and shapes tell apart, with no config.
+LATER_LAYOUTS = (
+    *(TORCH_DECODER, GROKKING, BRIDGE, META, DISTILBERT, VIT, TIMM_VIT),
+    *(CLIP, T5, BART, GPT_OSS, LLAMA4),
+)
 
-    layout: Layout
-    tied: bool = False
-    d_head: int | None = None  # None for the hidden size over the heads
-
-
-FAMILIES = {
-    "bert": Family(BERT, tied=True),
-    "bloom": Family(FALCON, tied=True),
-    "cohere": Family(LLAMA, tied=True),
-    "cohere2": Family(LLAMA, tied=True),
-    "falcon": Family(FALCON, tied=True),
-    "gemma": Family(LLAMA, tied=True, d_head=256),
-    "gemma2": Family(LLAMA, tied=True, d_head=256),
-    "gemma3_text": Family(LLAMA, tied=True, d_head=256),
-    "glm": Family(LLAMA, d_head=128),
-    "glm4": Family(LLAMA, d_head=128),
-    "gpt2": Family(GPT2, tied=True),
-    "gpt_neox": Family(GPT_NEOX),
-    "gptj": Family(GPTJ),
-    "granite": Family(LLAMA),
-    "llama": Family(LLAMA),
-    "ministral": Family(LLAMA),
-    "ministral3": Family(LLAMA, d_head=128),
-    "mistral": Family(LLAMA),
-    "mixtral": Family(LLAMA),
-    "olmo": Family(LLAMA),
-    "olmo2": Family(LLAMA),
-    "olmo3": Family(LLAMA),
-    "olmoe": Family(LLAMA),
-    "opt": Family(OPT, tied=True),
-    "phi": Family(PHI),
-    "phi3": Family(PHI3),
-    "qwen2": Family(LLAMA),
-    "qwen2_moe": Family(LLAMA),
-    "qwen3": Family(LLAMA, d_head=128),
-    "qwen3_moe": Family(LLAMA),
-    "roberta": Family(BERT, tied=True),
-    "smollm3": Family(LLAMA, tied=True),
-    "stablelm": Family(LLAMA),
-    "starcoder2": Family(STARCODER2, tied=True),
-    "xlm-roberta": Family(BERT, tied=True),
-}
+GGUF = Layout(
+    "gguf",
+    {"attn_qkv": _QKV}
+    | _plain(W_Q="attn_q", W_K="attn_k", W_V="attn_v", W_O="attn_output", W_router="ffn_gate_inp")
+    | {
+        rf"ffn_{name}(?:_exps|\.[0-9]{{1,6}})?": Form((role,))
+        for name, role in (("gate", "W_gate"), ("up", "W_in"), ("down", "W_out"))
+    },
+    _plain(W_E="token_embd", W_pos="position_embd", W_U="^output"),
+)
+GGUF_LLAMA = Layout("gguf", _changed(GGUF.forms, "W_Q", "W_K", paired=True), GGUF.outer)
+GGUF_PHI3 = Layout("gguf", {"ffn_up": _GATE_UP, **GGUF.forms}, GGUF.outer)

@@ -9,7 +9,13 @@ _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _CONTAINERS = re.compile(
     r"^(?:(?:base_model|model|transformer|language_model|vision_model)\.)+|vision_model\."
 )
-_NOT_TEXT = re.compile(r"(?<![a-z])(vision|visual|image|audio|speech|projector)(?![a-z])")
+_NOT_TEXT = re.compile(
+    r"(?<![a-z])(vision|visual|image|audio|speech|projector)(?![a-z])(?<!vocab_projector)|(^|\.)mtp\."
+)
+_VISION = re.compile(r"(?<![a-z])(vision|visual|image)(?![a-z])")
+_BETWEEN_TOWERS = re.compile(r"project(or|ion)\.(weight|linear)|adapter|merger|^(model\.)?embed_vision")
+_CONVOLUTION = re.compile(r"conv|patch|stem|downsample|filter", re.IGNORECASE)
+_EXPERTS = re.compile(r"expert|(?<![a-z])moe(?![a-z])", re.IGNORECASE)
 _BUFFER = re.compile(
     r"(\w+_)?mask|masked_bias|tril|IGNORE|\w*inv_freq|rotary_(sin|cos)|(sin|cos)(_cached)?|freqs_(cis|cos|sin)"
     r"|pe|alibi|position_ids|token_type_ids|running_(mean|var)|num_batches_tracked|_extra_state"
@@ -36,8 +42,24 @@ def without_containers(name: str) -> str:
 
 
 def is_text(name: str) -> bool:
-    """Return whether a name lies outside the vision and audio towers."""
+    """Return whether a name lies outside the vision and audio towers, and any draft model."""
     return not _NOT_TEXT.search(name)
+
+
+def is_vision(name: str) -> bool:
+    """Return whether a name lies in a vision tower, short of what carries its output to a text model."""
+    return bool(_VISION.search(name)) and ("patch" in name or not _BETWEEN_TOWERS.search(name))
+
+
+def is_experts(name: str, shape: Shape) -> bool:
+    """Return whether a tensor with no known role is a stack of experts' matrices."""
+    return len(shape) == 3 and bool(_EXPERTS.search(name)) and not _CONVOLUTION.search(name)
+
+
+def is_convolution(name: str, shape: Shape) -> bool:
+    """Return whether a tensor is surely a kernel. Three axes could as well be heads or experts."""
+    is_weight = name.rpartition(".")[2] == "weight" and not _EXPERTS.search(name)
+    return is_weight and (len(shape) > 3 or bool(_CONVOLUTION.search(name)))
 
 
 def is_buffer(name: str, shape: Shape) -> bool:

@@ -1,27 +1,32 @@
-"""Finding the text model among a checkpoint's tensors, and each tensor's place in it."""
+"""Finding the model among a checkpoint's tensors, and each tensor's place in it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from eigenhouse.ingest.models.architectures import layouts
 from eigenhouse.ingest.models.architectures.config import Config
-from eigenhouse.ingest.models.architectures.layouts import ATTENTION, FUSED_ATTENTION, Layout
+from eigenhouse.ingest.models.architectures.layouts import ATTENTION, MLP, Form, Layout
 from eigenhouse.ingest.models.architectures.names import Shape, is_text, numbered, outer_role
 
-_STACK = re.compile(r"(.*\.)?(layers?|h|blocks?)\.")
+_STACK = re.compile(r"(.*\.)?(layers?|h|blocks?|blk)\.")
+_EXPERT = re.compile(r"(?:experts|ffn_[a-z]+)\.([0-9]{1,6})\.")
 _TASK_HEAD = re.compile(r"(^|\.)(score|classifier|qa_outputs)\.")
-_MASKED_LM_HEAD = re.compile(r"(^|\.)(predictions|lm_head)\.")
+_MASKED_LM_HEAD = re.compile(r"(^|\.)(predictions|lm_head|vocab_transform)\.")
 
 
 class Place(NamedTuple):
-    """Where a matrix belongs. With no `role`, it is kept whole under its own name."""
+    """Where a tensor belongs. With no `form`, it is kept whole under its own name."""
 
-    role: str | None
+    form: Form | None
     layer: int | None = None
     expert: int | None = None
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return () if self.form is None else self.form.roles
 
 
 @dataclass(frozen=True)
@@ -39,47 +44,75 @@ class _Candidate(NamedTuple):
     places: dict[str, Place]
 
 
-def find_tower(shapes: Mapping[str, Shape], config: Config, *, partial: bool) -> Tower:
-    """Place the matrices in `shapes`. An adapter is `partial`: it has only some of a layer's."""
+def find_tower(
+    shapes: Mapping[str, Shape], config: Config, *, partial: bool, vision: bool, known: Layout | None = None
+) -> Tower:
+    """Place the matrices in `shapes`, by the layout that their format has made `known` if there is one.
+
+    An adapter is `partial`: it has only some of a layer's. Vision towers count only with `vision`.
+    """
+    own = {name: shape for name, shape in shapes.items() if vision or is_text(name)}
     found = [
         candidate
-        for layout in _possible_layouts(config)
-        for candidate in _candidates(layout, shapes)
-        if (config.family or re.fullmatch(layout.stack, candidate.stack or ""))
+        for layout in ([known] if known else _possible_layouts(config))
+        for candidate in _candidates(layout, own)
+        if (_is_declared(layout, config) or re.fullmatch(layout.stack, candidate.stack or ""))
         and (partial or _has_attention(candidate, shapes))
     ]
-    stacks = {candidate.stack for candidate in found}
+    stacks = {c.stack for c in found if c.layout in layouts.ORIGINAL_LAYOUTS} or {c.stack for c in found}
     if len(stacks) != 1:
-        return Tower(None, _unplaced(shapes, _only_stack(shapes)) | _outer(shapes), _doubt(config, stacks))
-    layout, stack, places = max(found, key=lambda candidate: len(candidate.places))
-    if layout is layouts.GPT2 and not _is_transposed(places, shapes):
-        layout = layouts.NANOGPT
-    return Tower(layout, _unplaced(shapes, stack) | _outer(shapes) | places)
+        return whole_tower(shapes, _doubt(config, stacks))
+    layout, stack, places = max((c for c in found if c.stack in stacks), key=lambda c: len(c.places))
+    if (oriented := _oriented(layout, places, shapes, config)) is not layout:
+        layout, places = next((c.layout, c.places) for c in _candidates(oriented, own) if c.stack == stack)
+    places = _unplaced(shapes, stack) | places
+    beyond = range(config.n_layers, config.n_layers + config.n_draft_layers) if config.n_layers else ()
+    drafts = {name for name, place in places.items() if place.layer is not None and place.layer in beyond}
+    outer = _outer({name: shape for name, shape in own.items() if name not in drafts}, layout)
+    return Tower(layout, _without_unread(places, config) | outer | dict.fromkeys(drafts, Place(None)))
+
+
+def whole_tower(shapes: Mapping[str, Shape], doubt: str = "") -> Tower:
+    """Place only the embeddings and the output matrix, by the names that every family shares."""
+    return Tower(None, _unplaced(shapes, _only_stack(shapes)) | _outer(shapes, None), doubt)
 
 
 def implies_output_matrix(names: Collection[str], tower: Tower, config: Config) -> bool:
     """Return whether the model predicts tokens with its embedding, and so saved no `W_U`."""
     if not config.tied or any(map(_TASK_HEAD.search, names)):
         return False
-    return tower.layout is not layouts.BERT or any(map(_MASKED_LM_HEAD.search, names))
+    if tower.layout is not None and tower.layout.encoder:
+        return any(map(_MASKED_LM_HEAD.search, names))
+    return True
 
 
-def _possible_layouts(config: Config) -> tuple[Layout, ...]:
+def _is_declared(layout: Layout, config: Config) -> bool:
+    return config.family is not None and layout is config.family.layout
+
+
+def _possible_layouts(config: Config) -> Sequence[Layout]:
     if config.model_type is None:
-        return layouts.LAYOUTS
-    # TransformerLens gives the heads an axis of their own, so it needs no trust in the family.
-    return (layouts.TRANSFORMER_LENS, *([config.family.layout] if config.family else []))
+        return (*layouts.ORIGINAL_LAYOUTS, *layouts.LATER_LAYOUTS)
+    # TransformerLens separates the heads' matrices itself, so it needs no trust in the family.
+    lens = (layouts.TRANSFORMER_LENS, layouts.BRIDGE)
+    if config.family is None:
+        return lens
+    return (*lens, config.family.layout, *([layouts.META] if config.family.layout is layouts.LLAMA else []))
 
 
 def _candidates(layout: Layout, shapes: Mapping[str, Shape]) -> list[_Candidate]:
     claims: dict[str | None, dict[Place, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in filter(is_text, shapes):
+    experts: dict[str | None, dict[str, Place]] = defaultdict(dict)  # in one tensor, beside any dense MLP
+    for name in shapes:
         splits: list[tuple[str | None, int, str]] = [*numbered(name)]
         for stack, layer, rest in splits or [(None, 0, name)]:
-            if role := layout.role(rest):
-                expert = next((number for _, number, _ in numbered(rest)), None)
-                claims[stack][Place(role, layer, expert)].append(name)
-    return [_Candidate(layout, stack, _settle(claimed)) for stack, claimed in claims.items()]
+            form = layout.form(rest)
+            if form and form.roles[0] in MLP and len(shapes[name]) == 3 and not _EXPERT.search(rest):
+                experts[stack][name] = Place(form, layer)
+            elif form:
+                expert = _EXPERT.search(rest)
+                claims[stack][Place(form, layer, int(expert[1]) if expert else None)].append(name)
+    return [_Candidate(layout, stack, _settle(claims[stack]) | experts[stack]) for stack in claims | experts]
 
 
 def _settle(claims: Mapping[Place, list[str]]) -> dict[str, Place]:
@@ -93,24 +126,52 @@ def _settle(claims: Mapping[Place, list[str]]) -> dict[str, Place]:
 
 
 def _has_attention(candidate: _Candidate, shapes: Mapping[str, Shape]) -> bool:
-    n_axes = 3 if candidate.layout.head_axis else 2
-    roles = {place.role for name, place in candidate.places.items() if len(shapes[name]) == n_axes}
-    return roles >= set(ATTENTION) or roles >= {FUSED_ATTENTION, "W_O"}
+    roles = {
+        role
+        for name, place in candidate.places.items()
+        if place.form and len(shapes[name]) == 2 + place.form.head_axis
+        for role in place.roles
+    }
+    # Where keys are values, a model can lack `W_V` throughout.
+    return roles >= set(ATTENTION) - ({"W_V"} if candidate.layout is layouts.GEMMA4 else set())
 
 
-def _is_transposed(places: Mapping[str, Place], shapes: Mapping[str, Shape]) -> bool:
-    # The fused matrix decides, because the output projection is square.
-    return any(
-        shapes[name][0] < shapes[name][-1] for name, place in places.items() if place.role == FUSED_ATTENTION
-    )
+def _oriented(
+    layout: Layout, places: Mapping[str, Place], shapes: Mapping[str, Shape], config: Config
+) -> Layout:
+    """Tell GPT-2's `[in, out]` from the same names in `[out, in]`, by a matrix that is not square."""
+    first = {place.roles[0]: shapes[name] for name, place in places.items()}
+    if layout is layouts.GPT2:
+        return layout if "W_Q" in first and first["W_Q"][0] < first["W_Q"][-1] else layouts.NANOGPT
+    if layout is layouts.BRIDGE and first.keys() >= {"W_Q", "W_in"}:
+        n_rows, n_columns = first["W_in"][0], first["W_in"][-1]
+        if config.model_type == "gpt2" if n_rows == n_columns else n_columns != first["W_Q"][-1]:
+            return layouts.GPT2_BRIDGE
+    return layout
 
 
-def _outer(shapes: Mapping[str, Shape]) -> dict[str, Place]:
-    claims: dict[Place, list[str]] = defaultdict(list)
+def _without_unread(places: Mapping[str, Place], config: Config) -> dict[str, Place]:
+    """Take their roles from the keys and values of layers that use an earlier layer's instead."""
+    sharing = range(config.n_layers - config.n_sharing_layers, config.n_layers) if config.n_layers else ()
+    return {
+        name: Place(None, at.layer) if at.roles in (("W_K",), ("W_V",)) and at.layer in sharing else at
+        for name, at in places.items()
+    }
+
+
+def _outer(shapes: Mapping[str, Shape], layout: Layout | None) -> dict[str, Place]:
+    usual: dict[Place, list[str]] = defaultdict(list)
+    special: dict[Place, list[str]] = defaultdict(list)
     for name, shape in shapes.items():
-        if len(shape) == 2 and (role := outer_role(name)):
-            claims[Place(role)].append(name)
-    return _settle(claims)
+        form = layout and layout.outer_form(name)
+        if form and (len(shape) == 2 or (len(shape) == 3 and shape[0] == 1)):
+            special[Place(form)].append(name)
+        elif len(shape) == 2 and (role := outer_role(name)):
+            usual[Place(Form((role,), transposed=name.endswith("W_U")))].append(name)
+    # T5's encoder in memory has its embedding under both kinds of name.
+    places = _settle(usual)
+    taken = {place.roles for place in places.values()}
+    return places | {name: place for name, place in _settle(special).items() if place.roles not in taken}
 
 
 def _only_stack(shapes: Mapping[str, Shape]) -> str | None:

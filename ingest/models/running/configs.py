@@ -26,15 +26,17 @@ class ByContent:
     value: Any = field(compare=False)
 
 
-def load_config(source: Path | LiveModel) -> Any:
+def load_config(source: Path | LiveModel, stack: str | None = None) -> Any:
     """Return the transformers config of a model that can be run on tokens alone. Copy it to change it."""
     config = source.to_run.config if isinstance(source, LiveModel) else _read_config(source)
     text = config.get_text_config()
     sized = all(isinstance(getattr(text, name, None), int) for name in ("vocab_size", "num_hidden_layers"))
-    if getattr(config, "is_encoder_decoder", False) or not sized:
+    two_stacks = getattr(config, "is_encoder_decoder", False)
+    if (two_stacks and stack != "encoder") or not sized:
+        remedy = "Pass --stack encoder" if two_stacks else "Give a decoder-only or encoder-only model"
         raise EigenhouseError(
             f"A {config.model_type} model is not one stack of layers over tokens, so it cannot be probed. "
-            f"Give a decoder-only or encoder-only model, or {WEIGHTS_ALONE}."
+            f"{remedy}, or {WEIGHTS_ALONE}."
         )
     return config
 

@@ -20,21 +20,22 @@ from eigenhouse.ingest.probes.identity import (
 )
 from eigenhouse.ingest.probes.repeated import repeated_ids
 from eigenhouse.ingest.probes.token_ids import Ids, open_ids, unpad
-from eigenhouse.ingest.probes.tokens import WITHOUT_TOKENIZER, Tokens, tokenize
+from eigenhouse.ingest.probes.tokens import WITHOUT_TOKENIZER, Tokens, load_tokenizer, tokenize
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.jobs import Finding, ProbeFacts
 
 
 def load_tokens(source: Path | LiveModel, options: ModelOptions) -> Tokens:
     """Read the probe, and check it against the model's vocabulary and position table."""
-    probe, config = locate_probe(options), load_config(source).get_text_config()
+    probe, config = locate_probe(options), load_config(source, options.stack).get_text_config()
+    column = None
     if options.token_ids is not None and probe.path is not None:
         ids, lengths, findings = unpad(_read_ids(probe.path, probe), config)
         _check_length(int(lengths.max()), config)
     else:
         _check_length(probe.context, config)
-        ids, findings = (
-            (repeated_ids(probe, config), [])
+        ids, findings, column = (
+            (repeated_ids(probe, config), [], None)
             if options.repeated_tokens
             else tokenize(_load_tokenizer(source), probe, options)
         )
@@ -62,6 +63,7 @@ def load_tokens(source: Path | LiveModel, options: ModelOptions) -> Tokens:
         n_tokens=len(tokens),
         input_hash=hashlib.sha256(hashed.astype("<i8").data).hexdigest()[:32],
         source=probe.identity.source,
+        dataset_column=column,
     )
     return Tokens(ids, lengths, probe.identity, facts, tuple(findings), options.skip_first)
 
@@ -101,10 +103,8 @@ def _load_tokenizer(source: Path | LiveModel) -> Any:
     if isinstance(source, LiveModel):
         tokenizer = source.text_reader
     else:
-        from transformers import AutoTokenizer
-
         with quiet(), explained(f"Cannot load a tokenizer from {source}", WITHOUT_TOKENIZER):
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, local_files_only=True)
+            tokenizer = load_tokenizer(source)
     # From a folder without tokenizer files, transformers can build one that has only its special tokens.
     if not hasattr(tokenizer, "all_special_ids") or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise EigenhouseError(

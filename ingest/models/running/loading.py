@@ -27,7 +27,7 @@ def load_model(source: Path | LiveModel, options: ModelOptions, placement: Place
     """Return the transformers model on its device. A live one stays where it is, as it is."""
     if isinstance(source, LiveModel) and options.random_init is None:
         return source.to_run
-    config, device = copy.deepcopy(load_config(source)), choose_device(options.device)
+    config, device = copy.deepcopy(load_config(source, options.stack)), choose_device(options.device)
     dtype = _dtype(config, options)
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         config._attn_implementation = "eager"  # an older transformers would pick sdpa, and drop the cap
@@ -53,7 +53,7 @@ def check_memory(
     """Place a model, or refuse it, from its config alone: call it before downloading the weights."""
     if isinstance(source, LiveModel) and options.random_init is None:
         return Placement()
-    config, device = load_config(source), choose_device(options.device)
+    config, device = load_config(source, options.stack), choose_device(options.device)
     dtype = _dtype(config, options)
     # Weights that keep their type stream from disk to a GPU. Others are made in main memory first.
     staged = options.random_init is not None or dtype != config.dtype

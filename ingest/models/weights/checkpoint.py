@@ -2,60 +2,63 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from eigenhouse.ingest.models.architectures import layouts, names
 from eigenhouse.ingest.models.architectures.config import read_config
-from eigenhouse.ingest.models.architectures.heads import check_sizes, find_heads
-from eigenhouse.ingest.models.architectures.tower import find_tower, implies_output_matrix
-from eigenhouse.ingest.models.weights import lora
+from eigenhouse.ingest.models.architectures.heads import Heads, check_sizes, find_heads
+from eigenhouse.ingest.models.architectures.layouts import ROLES, Form
+from eigenhouse.ingest.models.architectures.own_layout import OwnLayout
+from eigenhouse.ingest.models.architectures.stacks import choose_stack, stacks_in
+from eigenhouse.ingest.models.architectures.tower import Tower, find_tower, implies_output_matrix, whole_tower
+from eigenhouse.ingest.models.weights import identity, lora, remarks
 from eigenhouse.ingest.models.weights.contents import Contents
-from eigenhouse.ingest.models.weights.matrix import Matrix, matrices_of
-from eigenhouse.ingest.models.weights.parallel import in_parallel
+from eigenhouse.ingest.models.weights.latent import multiplied_out
+from eigenhouse.ingest.models.weights.matrix import Matrix, flattened, matrices_of
+from eigenhouse.ingest.models.weights.parametrized import resolved
 from eigenhouse.ingest.models.weights.quantization import dequantized
 from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, fingerprint
+from eigenhouse.warehouse.jobs import CheckpointFacts, Finding
 from eigenhouse.warehouse.tables.weights import MATRICES
 
 MAX_NAME_LENGTH = 1000
 MAX_AXES = 8
+_FLAT_PARAMETER = re.compile(r"(^|[._])flat_param(_\d+)?$")
 
 
 class Weights:
     """One checkpoint's weights. Analyzers may use `facts` and `matrices()`."""
 
-    def __init__(self, contents: Contents, n_heads: int | None) -> None:
-        self._config = config = read_config(contents.config)
-        self._stored = tensors = dequantized(_parameters(contents), contents.config, contents.origin)
+    def __init__(
+        self,
+        contents: Contents,
+        n_heads: int | None,
+        stack: str | None = None,
+        layout: OwnLayout | None = None,
+    ) -> None:
+        self._contents, self._stack = contents, stack
+        tensors, self._worked_out = resolved(_named(contents))
+        tensors = {name: t for name, t in sorted(tensors.items()) if not names.is_buffer(name, t.shape)}
+        tensors = dequantized(tensors, contents.config, contents.origin)
+        self._side, own = choose_stack(tensors, contents.config, stack)
+        self._config = config = read_config(contents.config, self._side)
         self._is_adapter = lora.is_adapter(tensors, contents.adapter_config)
+        self._stored = tensors = {name: tensors[name] for name in own}
         if self._is_adapter:
             tensors = lora.updates(tensors, contents.adapter_config)
-        shapes = {name: t.shape for name, t in tensors.items() if names.is_matrix(name, t.shape)}
-        if not shapes:
-            raise EigenhouseError(
-                f"{contents.origin} has no matrix among its {len(contents.tensors)} tensors. "
-                "Give the file or folder with the model's weights."
-            )
-        self._tower = tower = find_tower(shapes, config, partial=self._is_adapter)
-        self._heads = find_heads(tower, shapes, config, n_heads)
-        check_sizes(tower, shapes, config, partial=self._is_adapter)
-        self._vectors = [tensor for name, tensor in tensors.items() if name not in shapes]
-        self._untied = sorted(
-            (
-                matrix
-                for name, place in tower.places.items()
-                for matrix in matrices_of(tensors[name], place, tower.layout, self._heads)
-            ),
-            key=_order,
-        )
-        for first, second in itertools.pairwise(self._untied):
-            if _order(first) == _order(second):
-                raise EigenhouseError(
-                    f"{first.tensor_name} and {second.tensor_name} both hold {first.name}. "
-                    "Save only the one that the model uses."
-                )
+        elif config.family and config.family.layout is layouts.DEEPSEEK and config.n_heads:
+            tensors = multiplied_out(tensors, config.n_heads)
+        self._tensors = tensors
+        self._shapes = {name: t.shape for name, t in tensors.items() if names.is_matrix(name, t.shape)}
+        self._refuse_slices()
+        self._recognized = self._find_tower(self._shapes, partial=self._is_adapter)
+        self._tower, self._heads = self._place(n_heads, layout)
+        self._untied = self._split(self._tower)
+        if not self._untied:
+            raise self._no_matrix()
 
     def matrices(self, layers: Iterable[int] | None = None) -> list[Matrix]:
         """Return the matrices of `layers` (by default, all) and those outside the layers, still unread."""
@@ -74,20 +77,105 @@ class Weights:
     @functools.cached_property
     def facts(self) -> CheckpointFacts:
         """The checkpoint's shape and hash. Every value is read once for it."""
-        parameters = self._distinct_parameters()
-        tensors = [tensor for _, tensor in parameters]
-        hashes = in_parallel(lambda tensor: tensor.hash, tensors, n_values=sum(t.size for t in tensors))
-        sizes = self._heads or self._config
+        parameters = self._parameters()
         layout = None if self._tower.layout is None or self._is_adapter else self._tower.layout.name
+        sizes = {}
+        for name in ("n_heads", "n_kv_heads", "d_head", "d_model"):
+            found = {getattr(heads, name) for heads in self._heads.values() or [self._config]}
+            sizes[name] = found.pop() if len(found) == 1 else None  # no one number is right for every layer
+        if self._is_adapter:
+            sizes["n_kv_heads"] = self._config.n_kv_heads
         return CheckpointFacts(
             architecture=self._config.architecture or layout,
             n_layers=self._depth,
-            n_heads=sizes.n_heads,
-            n_kv_heads=self._config.n_kv_heads if self._is_adapter else sizes.n_kv_heads,
-            d_head=sizes.d_head,
-            d_model=sizes.d_model,
-            n_parameters=sum(tensor.size for tensor in tensors if tensor.factors is None),
-            weights_hash=fingerprint(sorted(zip((key for key, _ in parameters), hashes, strict=True))),
+            n_parameters=sum(tensor.size for tensor in parameters if tensor.factors is None),
+            weights_hash=identity.weights_hash(parameters),
+            stored_dtype=identity.stored_dtype(t for t in parameters if t.factors is None),
+            **sizes,
+        )
+
+    def _find_tower(self, shapes: Mapping[str, names.Shape], *, partial: bool) -> Tower:
+        family = self._config.family
+        vision = self._stack == "vision" or (family is not None and family.vision)
+        return find_tower(shapes, self._config, partial=partial, vision=vision, known=self._contents.layout)
+
+    def _refuse_slices(self) -> None:
+        """Refuse what FSDP and ZeRO leave of a matrix on one rank: a flat part of it, or nothing."""
+        flat = {name: t.shape for name, t in self._tensors.items() if t.ndim == 1 and name.endswith("weight")}
+        places = (
+            self._find_tower(self._shapes | dict.fromkeys(flat, (2, 6)), partial=False).places if flat else {}
+        )
+        slices = [name for name in flat if places[name].form] + list(
+            filter(_FLAT_PARAMETER.search, self._tensors)
+        )
+        if slices:
+            raise EigenhouseError(
+                f"{slices[0]} in {self._contents.origin} is {list(self._tensors[slices[0]].shape)}: "
+                "it is one rank's flat slice of a sharded model, not a matrix. Save the full state dict, or "
+                "give the torch.distributed.checkpoint folder. For DeepSpeed, run its zero_to_fp32.py."
+            )
+
+    def _place(self, n_heads: int | None, own: OwnLayout | None) -> tuple[Tower, dict[int | None, Heads]]:
+        shapes, config = self._shapes, self._config
+        tower = self._recognized
+        if tower.layout is None and {"encoder", "decoder"} <= set(self._other_stacks):
+            tower = replace(tower, doubt="the model has an encoder and a decoder")
+        if own is not None:
+            if None not in (n_heads, own.n_heads) and n_heads != own.n_heads:
+                raise EigenhouseError(
+                    f"--n-heads is {n_heads}, but {own.origin} says {own.n_heads}. Leave it out."
+                )
+            tower, n_heads = own.applied(tower, shapes), n_heads or own.n_heads
+        try:
+            heads = find_heads(tower, shapes, config, n_heads)
+        except EigenhouseError as error:
+            # Many models have some of these names. Where nothing else says that it is one, the guess goes.
+            if tower.layout not in layouts.LATER_LAYOUTS or config.family or n_heads:
+                raise
+            return whole_tower(shapes, f"its heads could not be told apart ({str(error).rstrip('.')})"), {}
+        check_sizes(tower, shapes, config, partial=self._is_adapter)
+        if config.keys_are_values and tower.layout is layouts.GEMMA4:
+            tower = self._with_keys_as_values(tower)
+        return tower, heads
+
+    def _with_keys_as_values(self, tower: Tower) -> Tower:
+        values = {
+            name.replace("k_proj", "v_proj"): name
+            for name, at in tower.places.items()
+            if at.roles == ("W_K",)
+        }
+        absent = {
+            name: keys for name, keys in values.items() if name not in self._tensors and not self._is_adapter
+        }
+        self._tensors = self._tensors | {name: self._tensors[keys] for name, keys in absent.items()}
+        places = {name: tower.places[keys]._replace(form=Form(("W_V",))) for name, keys in absent.items()}
+        return replace(tower, places=tower.places | places)
+
+    def _split(self, tower: Tower) -> list[Matrix]:
+        found = sorted(
+            (
+                matrix
+                for name, place in tower.places.items()
+                for matrix in matrices_of(self._tensors[name], place, self._heads.get(place.layer))
+            ),
+            key=_order,
+        )
+        for first, second in itertools.pairwise(found):
+            if _order(first) == _order(second):
+                raise EigenhouseError(
+                    f"{first.tensor_name} and {second.tensor_name} both hold {first.name}. "
+                    "Save only the one that the model uses."
+                )
+        return found
+
+    def _no_matrix(self) -> EigenhouseError:
+        unclear = self._findings([]) if self._shapes else []
+        return EigenhouseError(
+            f"{self._contents.origin} has no matrix among its {len(self._contents.tensors)} tensors. "
+            + next(
+                (finding.message for finding in unclear if finding.kind == "unknown_axes"),
+                "Give the file or folder with the model's weights.",
+            )
         )
 
     @property
@@ -96,65 +184,78 @@ class Weights:
             return self._config.n_layers
         return 1 + max(matrix.layer or 0 for matrix in self._untied)
 
+    @property
+    def _other_stacks(self) -> list[str]:
+        """The values of `--stack` that would measure something that is now stored whole."""
+        present = [] if self._stack else stacks_in(self._stored, self._contents.config)
+        family = self._config.family
+        if {"encoder", "decoder"} <= set(present):
+            return present
+        return ["vision"] if "vision" in present and not (family and family.vision) else []
+
     @functools.cached_property
     def _matrices(self) -> list[Matrix]:
-        outer = {matrix.name: matrix for matrix in self._untied if matrix.layer is None}
+        return self._with_ties(self._untied)
+
+    def _with_ties(self, matrices: list[Matrix]) -> list[Matrix]:
+        outer = {matrix.name: matrix for matrix in matrices if matrix.layer is None}
         embedding, output = outer.get("W_E"), outer.get("W_U")
         if embedding is None or self._is_adapter:
-            return self._untied
+            return matrices
         if output is None:
-            tied = implies_output_matrix(self._stored, self._tower, self._config)
+            family = self._config.family
+            predicts = not (family and family.two_stacks and self._side == "encoder")
+            tied = predicts and implies_output_matrix(self._stored, self._tower, self._config)
         else:
             # A `.bin` may hold the one matrix twice.
             first, second = embedding._tensor, output._tensor
             shared = first.address is not None and first.address == second.address
             tied = shared or (self._config.tied is not False and first.hash == second.hash)
         if not tied:
-            return self._untied
-        return [*(m for m in self._untied if m is not output), replace(embedding, name="W_U", tied=True)]
+            return matrices
+        return [*(m for m in matrices if m is not output), replace(embedding, name="W_U", tied=True)]
 
-    def _distinct_parameters(self) -> list[tuple[str, Tensor]]:
-        """Return each tensor once, under a key that does not depend on how it was saved."""
-        placed: dict[Tensor, str] = {}
-        others = list(self._vectors)
-        for matrix in self._matrices:
-            if matrix.name not in MATRICES:
-                others.append(matrix._tensor)
-            else:
-                placed.setdefault(matrix._tensor, f"{matrix.layer}.{matrix.name}.{matrix.expert}")
+    def _parameters(self) -> dict[Tensor, str]:
+        """Return the tensors that the hash covers. A layout that is learnt or given later leaves it alone."""
+        by_role = self._recognized.layout in layouts.ORIGINAL_LAYOUTS
+        tensors = self._tensors if by_role or self._is_adapter else self._stored
+        shapes = {name: t.shape for name, t in tensors.items() if names.is_matrix(name, t.shape)}
+        tower = self._recognized if by_role else whole_tower(shapes)
+        if tower is self._tower:
+            matrices = self._matrices
+        else:
+            placed = (matrices_of(tensors[name], at, None) for name, at in tower.places.items() if at.form)
+            matrices = self._with_ties(sorted(itertools.chain(*placed), key=_order))
+        with_roles = [matrix for matrix in matrices if matrix.name in MATRICES]
         if self._is_adapter:
-            placed, others = {t: key for t, key in placed.items() if t.factors}, list(self._stored.values())
-        seen: set[Hashable] = {tensor.address for tensor in placed}
-        for tensor in sorted(others, key=lambda tensor: tensor.name):
-            if tensor.address is None or tensor.address not in seen:
-                seen.add(tensor.address)
-                placed[tensor] = names.without_containers(tensor.name)
-        return [(key, tensor) for tensor, key in placed.items()]
+            return identity.distinct_parameters([m for m in with_roles if m.is_update], self._stored.values())
+        others = [
+            tensor if name not in shapes or tensor.ndim == 2 else flattened(tensor)
+            for name, tensor in tensors.items()
+            if name not in shapes or not tower.places[name].form
+        ]
+        return identity.distinct_parameters(with_roles, others)
 
     def _findings(self, matrices: list[Matrix]) -> list[Finding]:
         """Return what a reader should know about how `matrices` were identified."""
-        findings = []
-        unknown = [matrix.name for matrix in matrices if matrix.name not in MATRICES]
-        if unknown:
-            listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3} more" if len(unknown) > 3 else "")
-            kind, reason = "unknown_matrix", "Some matrices have no known role in the text model"
-            if self._tower.layout is None:
-                kind, reason = "unknown_layout", f"Nothing was split into heads, because {self._tower.doubt}"
-            findings.append(Finding(kind, f"{reason}. Stored whole, under their own names: {listed}."))
-        if self._tower.layout is layouts.NANOGPT and self._heads and self._config.n_heads is None:
-            message = (
-                "With no config, c_attn was read as in GPT-2 and nanoGPT: all queries, then keys, then "
-                "values. GPTBigCode orders the same shape by head."
-            )
-            findings.append(Finding("assumed_layout", message))
-        if self._is_adapter:
-            message = "These are spectra of a LoRA adapter's scaled update, not of the model's weights."
-            findings.append(Finding("adapter_update", message))
-        return findings
+        tower = self._tower
+        whole = list(dict.fromkeys(matrix.name for matrix in matrices if matrix.name not in ROLES))
+        unclear = {
+            name: self._shapes[name]
+            for name, place in tower.places.items()
+            if place.form is None and not any(matrices_of(self._tensors[name], place, None))
+        }
+        guessed = self._heads and self._config.n_heads is None
+        return [
+            *remarks.other_sets(self._contents),
+            *remarks.unknown_names(whole, unclear, tower, self._shapes, self._other_stacks),
+            *(remarks.assumed_layout(tower) if guessed else []),
+            *remarks.stored_forms(self._stored.values(), self._worked_out, is_adapter=self._is_adapter),
+        ]
 
 
-def _parameters(contents: Contents) -> dict[str, Tensor]:
-    """Return the tensors that are not buffers, by their names without wrappers."""
+def _named(contents: Contents) -> dict[str, Tensor]:
+    """Return the tensors by their names without wrappers."""
     tensors: dict[str, Tensor] = {}
     for tensor in contents.tensors:
         name = names.unwrapped(tensor.name)
@@ -165,12 +266,11 @@ def _parameters(contents: Contents) -> dict[str, Tensor]:
             )
         if name in tensors:
             raise EigenhouseError(f"{contents.origin} has two tensors called {name}. Save one model alone.")
-        if not names.is_buffer(name, tensor.shape):
-            tensors[name] = replace(tensor, name=name)
-    return dict(sorted(tensors.items()))
+        tensors[name] = replace(tensor, name=name)
+    return tensors
 
 
 def _order(matrix: Matrix) -> tuple[int, int, str, int]:
-    rank = MATRICES.index(matrix.name) if matrix.name in MATRICES else len(MATRICES)
+    rank = ROLES.index(matrix.name) if matrix.name in ROLES else len(ROLES)
     layer, expert = (-1 if number is None else number for number in (matrix.layer, matrix.expert))
     return layer, rank, matrix.name, expert

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from eigenhouse.ingest.models.architectures.layouts import Layout
 from eigenhouse.ingest.models.weights.tensor import Tensor
 
 
@@ -15,3 +16,6 @@ class Contents:
     tensors: list[Tensor]
     config: Mapping[str, Any] = field(default_factory=dict)
     adapter_config: Mapping[str, Any] | None = None
+    layout: Layout | None = None  # where the format itself fixes it
+    chosen: str = ""  # the set of weights that this is, as `--weights` would name it
+    left_out: tuple[str, ...] = ()  # the other sets

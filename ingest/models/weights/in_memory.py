@@ -1,6 +1,8 @@
 """Reading a model or state dict that is in memory."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,28 @@ import torch
 
 from eigenhouse.ingest.math.spectra import Floats
 from eigenhouse.ingest.models.architectures.config import config_of_checkpoint, config_of_module
+from eigenhouse.ingest.models.architectures.names import unwrapped
 from eigenhouse.ingest.models.weights.contents import Contents
+from eigenhouse.ingest.models.weights.stand_ins import stands_for
+from eigenhouse.ingest.models.weights.state_dicts import choose_state
 from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.errors import EigenhouseError
 
-STATE_KEYS = ("model", "state_dict", "model_state_dict", "module")
-_MAX_NESTING = 3
+_PARAMETER = re.compile(r"(^|\.)(\w*weight\w*|W_\w+|\w+_proj)$")
+_PROMPT_METHODS = (
+    "PREFIX_TUNING",
+    "PROMPT_TUNING",
+    "MULTITASK_PROMPT_TUNING",
+    "P_TUNING",
+    "CPT",
+    "CARTRIDGE",
+)
 
 
-def read_object(model: object) -> Contents:
-    """Return the tensors of a `torch.nn.Module` or state dict. Nothing is copied or changed."""
+def read_object(model: object, choice: str | None = None) -> Contents:
+    """Return the tensors of a `torch.nn.Module` or state dict. Nothing is changed."""
     if isinstance(model, Mapping):
-        return read_checkpoint(model, "The state dict")
+        return read_checkpoint(model, "The state dict", choice)
     if not isinstance(model, torch.nn.Module):
         raise EigenhouseError(
             f"Cannot read weights from a {type(model).__name__}. "
@@ -29,38 +41,50 @@ def read_object(model: object) -> Contents:
     tables = {id(buffer) for buffer in model.buffers() if buffer.is_floating_point() and buffer.ndim > 1}
     state = {
         name: value
-        for name, value in model.state_dict(keep_vars=True).items()
-        if id(value) not in tables or "scale" in name or "weight" in name
+        for name, value in _evaluated(model).items()
+        if id(value) not in tables or any(word in name for word in ("scale", "weight", "mask"))
     }
-    origin = type(model).__name__
-    return Contents(origin, _tensors(state, origin), config_of_module(model), _adapter_config(model))
+    contents = read_checkpoint(state, type(model).__name__, choice)
+    return replace(contents, config=config_of_module(model), adapter_config=_adapter_config(model))
 
 
-def read_checkpoint(checkpoint: object, origin: str) -> Contents:
-    """Return the tensors of a state dict, or of a training checkpoint that holds one."""
-    state = find_state(checkpoint, origin)
+def read_checkpoint(checkpoint: object, origin: str, choice: str | None = None) -> Contents:
+    """Return the tensors of a state dict, or of a training checkpoint that holds some."""
+    state, chosen, left_out = choose_state(checkpoint, origin, choice)
     assert isinstance(checkpoint, Mapping)
-    return Contents(origin, _tensors(state, origin), config_of_checkpoint(checkpoint) or {})
+    config = config_of_checkpoint(checkpoint) or {}
+    return Contents(origin, _tensors(state, origin), config, chosen=chosen, left_out=left_out)
 
 
-def find_state(checkpoint: object, origin: str) -> Mapping[Any, Any]:
-    """Return the state dict, from the top of a checkpoint or under one of the usual keys."""
-    if not isinstance(checkpoint, Mapping):
-        raise EigenhouseError(
-            f"{origin} holds a {type(checkpoint).__name__}, and no matrix by name. Save `model.state_dict()`."
-        )
-    state = checkpoint
-    for _ in range(_MAX_NESTING):
-        inner = (state[key] for key in STATE_KEYS if isinstance(state.get(key), Mapping) and state[key])
-        state = next(inner, state)
-    n_axes = [value.ndim for value in state.values() if isinstance(value, torch.Tensor | np.ndarray)]
-    # A shard may hold only vectors, and then it holds nothing else.
-    if max(n_axes, default=0) < 2 and len(n_axes) < len(state):
-        keys = ", ".join(f"{key!r:.40}" for key in list(state)[:8]) or "none"
-        raise EigenhouseError(
-            f"{origin} has no matrix at the top or under {', '.join(STATE_KEYS[:3])} (its keys: {keys}). "
-            "Save the model's state dict in one of those places."
-        )
+def prompt_method(model: object) -> str | None:
+    """Return the kind of PEFT method, if a live model has one that adds virtual tokens to its input."""
+    kinds = (getattr(config, "peft_type", None) for config in _adapters(model).values())
+    return next((name for kind in kinds if (name := getattr(kind, "value", kind)) in _PROMPT_METHODS), None)
+
+
+def _evaluated(model: torch.nn.Module) -> dict[str, Any]:
+    """Return the state dict, with each parametrized tensor in place of its ingredients."""
+    state = dict(model.state_dict(keep_vars=True))
+    for path, module in model.named_modules(remove_duplicate=False):
+        if not isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
+            continue
+        # In training mode, `spectral_norm` would take a step of its power iteration.
+        modes = [(part, part.training) for part in module.modules()]
+        try:
+            for part, _ in modes:
+                part.training = False
+            with (
+                torch.no_grad(),
+                torch.autocast(next(module.parameters(), torch.empty(0)).device.type, enabled=False),
+            ):
+                value = module()
+        finally:
+            for part, training in modes:
+                part.training = training
+        inside = unwrapped(f"{path}.")
+        state = {name: held for name, held in state.items() if not unwrapped(name).startswith(inside)}
+        before, _, name = path.rpartition("parametrizations.")
+        state[before + name] = value
     return state
 
 
@@ -70,11 +94,16 @@ def _tensors(state: Mapping[Any, Any], origin: str) -> list[Tensor]:
         name = str(key)
         if "_packed_params" in name:
             raise EigenhouseError(f"{origin} is quantized by torch ({name}). Ingest the unquantized model.")
+        if (kind := stands_for(value)) and _PARAMETER.search(name):
+            raise EigenhouseError(
+                f"{name} in {origin} is not a plain tensor: it needs the Python object {kind}, which could "
+                "run any code. Save a state dict of whole, dense tensors."
+            )
         if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
             value = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
         if isinstance(value, torch.Tensor):
             _require_plain(name, value)
-            tensors.append(_tensor(name, value.detach()))
+            tensors.append(torch_tensor(name, value.detach()))
     return tensors
 
 
@@ -88,7 +117,8 @@ def _require_plain(name: str, value: torch.Tensor) -> None:
         )
 
 
-def _tensor(name: str, value: torch.Tensor) -> Tensor:
+def torch_tensor(name: str, value: torch.Tensor) -> Tensor:
+    """Return a tensor that reads from torch's, without copying it."""
     rows = torch.atleast_1d(value)
     wide = torch.float64 if value.dtype == torch.float64 else torch.float32
 
@@ -105,9 +135,13 @@ def _tensor(name: str, value: torch.Tensor) -> Tensor:
     return Tensor(name, shape, str(value.dtype).removeprefix("torch."), read, address)
 
 
-def _adapter_config(model: torch.nn.Module) -> dict[str, Any] | None:
+def _adapters(model: object) -> Mapping[str, Any]:
     holders = (getattr(part, "peft_config", None) for part in (model, getattr(model, "module", None)))
-    configs: Mapping[str, Any] = next(filter(None, holders), {})
+    return next(filter(None, holders), {})
+
+
+def _adapter_config(model: torch.nn.Module) -> dict[str, Any] | None:
+    configs = _adapters(model)
     if len(configs) > 1:
         raise EigenhouseError(f"The model has the adapters {list(configs)}. Save one, and ingest its folder.")
     return next((dict(config.to_dict()) for config in configs.values()), None)

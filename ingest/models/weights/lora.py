@@ -9,23 +9,31 @@ from typing import Any
 import numpy as np
 
 from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.ingest.models.weights.tensor import Tensor, product
 from eigenhouse.warehouse.errors import EigenhouseError
 
 # In memory, the adapter's name follows the factor's.
 _FACTOR = re.compile(
-    r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(?P<adapter>\.(?!weight$)\w+)?(\.weight)?"
+    r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(?P<adapter>\.(?!(?:weight|bias)$)\w+)?(\.weight)?"
 )
 _SAVED_WHOLE = re.compile(r"\.modules_to_save\.\w+")
 _PREFIX = "base_model.model."
-_NOT_A_PRODUCT = ("use_dora", "use_qalora", "use_bdlora", "arrow_config", "target_parameters")
+# These start from the base model as it is. PiSSA and its like move a part of it into the factors.
+_PLAIN_STARTS = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+# PEFT switches each variant on by a setting of this form, so one that is newer than this list is refused.
+_VARIANT = re.compile(r"use_\w+|\w+_config|target_parameters|alora_invocation_tokens|layer_replication")
+_HARMLESS = re.compile(r"use_rslora|(runtime|velora|eva|corda|astra|loftq|lora_ga)_config")
+_OTHER_FACTOR = re.compile(r"\.lora_(?!(embedding_)?[AB](\.|$))\w+")
+_MARKS_OF_PEFT = re.compile(r"\.base_layer\.|^prompt_embeddings$")
 _MERGE = "Merge it into its base model with `merge_and_unload()`, and ingest that."
 
 
 def is_adapter(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -> bool:
     """Return whether the tensors are an adapter's, of any kind."""
     peft_names = settings is not None and all(name.startswith("base_model.") for name in tensors)
-    return peft_names or any(".lora_" in name and _FACTOR.fullmatch(name) for name in tensors)
+    marked = settings is not None and any(map(_MARKS_OF_PEFT.search, tensors))
+    return peft_names or marked or any(".lora_" in name and _FACTOR.fullmatch(name) for name in tensors)
 
 
 def updates(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -> dict[str, Tensor]:
@@ -56,12 +64,22 @@ def updates(tensors: Mapping[str, Tensor], settings: Mapping[str, Any] | None) -
 def _require_plain_lora(tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
     stated = settings.get("peft_type", "LORA")
     kind = getattr(stated, "value", stated)  # an enum, in memory
-    variants = [key for key in _NOT_A_PRODUCT if settings.get(key)]
-    variants += ["use_dora" for name in tensors if "lora_magnitude_vector" in name]
-    if kind != "LORA" or variants:
-        raise EigenhouseError(
-            f"This adapter ({variants[0] if variants else kind!s:.40}) is not a plain LoRA, "
-            f"so its update is not the product of its factors. {_MERGE}"
+    variants = [kind] if kind != "LORA" else []
+    variants += [
+        key for key, on in settings.items() if on and _VARIANT.fullmatch(key) and not _HARMLESS.fullmatch(key)
+    ]
+    variants += [found[0][1:] for found in map(_OTHER_FACTOR.search, tensors) if found]
+    if variants:
+        raise Unsupported(
+            f"This adapter ({variants[0]!s:.40}) is not a plain LoRA, so its update is not the product of "
+            f"two factors. {_MERGE}"
+        )
+    start = settings.get("init_lora_weights")
+    if (start.lower() if isinstance(start, str) else start) not in _PLAIN_STARTS:
+        raise Unsupported(
+            f"This adapter was initialized with {start!s:.40}, which is not known to leave the base model as "
+            f"it was, so the product of its factors is not the update. {_MERGE} Or save it with PEFT's "
+            "`path_initial_model_for_weight_conversion`."
         )
 
 
@@ -70,7 +88,7 @@ def _update(
 ) -> Tensor:
     shapes = {side: list(tensor.shape) for side, tensor in sorted(pair.items())}
     if [len(shape) for shape in shapes.values()] != [2, 2] or not 0 < shapes["A"][0] == shapes["B"][1]:
-        raise EigenhouseError(f"The LoRA factors of {module} are {shapes}, not a pair of matrices. {_MERGE}")
+        raise Unsupported(f"The LoRA factors of {module} are {shapes}, not a pair of matrices. {_MERGE}")
     down, up = pair["A"], pair["B"]
     scale = _scale(module, down.shape[0], settings)
 
@@ -80,7 +98,7 @@ def _update(
         return (right.T, left.T) if is_embedding else (left, right)
 
     shape = (down.shape[1], up.shape[0]) if is_embedding else (up.shape[0], down.shape[1])
-    return product(f"{module}.weight", shape, factors)
+    return replace(product(f"{module}.weight", shape, factors), dtype=down.dtype)
 
 
 def _scale(module: str, rank: int, settings: Mapping[str, Any]) -> float:

@@ -1,30 +1,29 @@
 """Reading a model folder or a weights file: its shards, its config, and what is wrong with them."""
 
 import json
-import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from eigenhouse.ingest.models.architectures.config import config_of_params
 from eigenhouse.ingest.models.weights.contents import Contents
+from eigenhouse.ingest.models.weights.model_parallel import joined_parts, require_whole
 from eigenhouse.ingest.models.weights.safetensors_file import read_safetensors
-from eigenhouse.ingest.sources.files import SHARD, gguf_error, require_weight_files
+from eigenhouse.ingest.models.weights.state_dicts import choose_state
+from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES
+from eigenhouse.ingest.sources import files
+from eigenhouse.ingest.sources.files import META_PART, SHARD
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_INDEX_BYTES = 64 * 2**20
 
 
-def read_path(path: Path) -> Contents:
-    """Return the tensors of a folder or file, with the config that is in it or beside it."""
+def read_path(path: Path, choice: str | None = None, listed: Sequence[str] = ()) -> Contents:
+    """Return one set of weights of a folder or file, with the config that is in it or beside it."""
     try:
-        contents = _read_folder(path) if path.is_dir() else _read_lone_file(path)
-        folder = path if path.is_dir() else path.parent
-        return replace(
-            contents,
-            config=contents.config or _read_json(folder / "config.json") or {},
-            adapter_config=_read_json(folder / "adapter_config.json"),
-        )
+        return _read_folder(path, choice, listed) if path.is_dir() else _read_lone_file(path, choice)
     except OSError as error:
         raise EigenhouseError(
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check its permissions."
@@ -36,35 +35,115 @@ def read_path(path: Path) -> Contents:
         ) from error
 
 
-def _read_lone_file(path: Path) -> Contents:
+def _read_lone_file(path: Path, choice: str | None) -> Contents:
     shard = SHARD.search(path.name)
-    if path.name.endswith(".index.json") or (shard and int(shard["count"]) > 1):
+    beside = files.parts_beside(path)
+    if beside and not META_PART.fullmatch(path.name):
+        raise files.parallel_error(str(path.parent), [path.name, *beside])
+    if (
+        beside
+        or path.name.endswith((".index.json", ".distcp", ".metadata"))
+        or (shard and int(shard["count"]) > 1)
+    ):
         raise EigenhouseError(f"{path} is one part of a sharded checkpoint. Give its folder, {path.parent}.")
-    return _read_file(path)
+    return _described(_read_file(path, choice), path.parent, path.name)
 
 
-def _read_folder(folder: Path) -> Contents:
-    names = require_weight_files(sorted(os.listdir(folder)), str(folder))
+def _read_folder(folder: Path, choice: str | None, listed: Sequence[str]) -> Contents:
+    names = files.listing(folder)
+    own = files.require_weight_files(names, str(folder), choice)
+    if not META_PART.fullmatch(own[0]) and (beside := files.parts_beside(folder / own[0])):
+        raise files.parallel_error(str(folder), [own[0], *beside])
+    contents = _read_set(folder, own, files.key_in(names, choice))
+    contents = _described(contents, folder, own[0])
+    name = files.set_name(own)
+    others = [
+        other
+        for other, held in files.other_sets(sorted({*names, *listed}), own).items()
+        # Another format of the same model is not downloaded just to be compared.
+        if not files.are_formats_of_one_model(own, held)
+        or (set(held) <= set(names) and not _is_copy(folder, held, contents))
+    ]
+    if not others:
+        return contents
+    chosen = f"{name}:{contents.chosen}" if contents.left_out else name
+    return replace(
+        contents, chosen=chosen, left_out=(*others, *(f"{name}:{key}" for key in contents.left_out))
+    )
+
+
+def _described(contents: Contents, folder: Path, file: str) -> Contents:
+    config = contents.config
+    if file.startswith("consolidated"):
+        params = _read_json(folder / "params.json")
+        config = config if params is None else config_of_params(params)
+        if params is not None or META_PART.fullmatch(file):
+            rows = None if params is None else config["num_attention_heads"] * config["head_dim"]
+            require_whole(contents.tensors, rows, contents.origin)
+    return replace(
+        contents,
+        config=config or _read_json(folder / "config.json") or {},
+        adapter_config=_read_json(folder / "adapter_config.json"),
+    )
+
+
+def _is_copy(folder: Path, names: Sequence[str], read: Contents) -> bool:
+    """Return whether the same model in another format has every one of the matrices that were read."""
+    try:
+        others = {tensor.name: tensor for tensor in _read_set(folder, names, None).tensors}
+        matrices = (tensor for tensor in read.tensors if tensor.ndim > 1 and tensor.dtype in FLOAT_BYTES)
+        return all(
+            (other := others.get(own.name)) is not None
+            and other.dtype in FLOAT_BYTES
+            and other.hash == own.hash
+            for own in matrices
+        )
+    except EigenhouseError:
+        return False
+
+
+def _read_set(folder: Path, names: Sequence[str], key: str | None) -> Contents:
+    if names[0].endswith(".metadata"):
+        from eigenhouse.ingest.models.weights.distributed import read_distributed
+
+        return read_distributed(folder / names[0], key)
     index = next((name for name in names if name.endswith(".index.json")), None)
     shard_of = {} if index is None else _read_index(folder / index)
-    wanted = sorted(set(shard_of.values())) or _all_shards(names)
+    wanted = sorted(set(shard_of.values())) or _all_shards(list(names))
     if missing := [name for name in wanted if name not in names]:
         raise EigenhouseError(
             f"{folder} lacks {len(missing)} of its {len(wanted)} shards, first {missing[0]!r:.200}. "
             "Download or copy the checkpoint again."
         )
-    shards = [_read_file(folder / name) for name in wanted]
-    tensors = [tensor for shard in shards for tensor in shard.tensors]
+    if len(wanted) == 1 and index is None:
+        return replace(_read_file(folder / wanted[0], key), origin=str(folder))
+    shards = [_read_file(folder / name, None, is_shard=True) for name in wanted]
+    if len(shards) > 1 and META_PART.fullmatch(wanted[0]):
+        tensors = joined_parts([shard.tensors for shard in shards], str(folder))
+    else:
+        tensors = [tensor for shard in shards for tensor in shard.tensors]
     if absent := sorted(set(shard_of) - {tensor.name for tensor in tensors}):
         raise EigenhouseError(
             f"{folder / shard_of[absent[0]]} lacks {absent[0]!r:.200}, which {index} puts there. "
             "Download or copy the checkpoint again."
         )
-    return Contents(str(folder), tensors, shards[0].config)
+    return _one_set(replace(shards[0], origin=str(folder), tensors=tensors), key)
+
+
+def _one_set(contents: Contents, key: str | None) -> Contents:
+    """Choose among the sets that share one flat list of names, as a model and its average may."""
+    by_name = {tensor.name: tensor for tensor in contents.tensors}
+    if len(by_name) < len(contents.tensors):
+        return contents  # it is refused later, by the name that it has twice
+    state, chosen, left_out = choose_state(by_name, contents.origin, key)
+    tensors = [replace(tensor, name=name) for name, tensor in state.items()]
+    return replace(contents, tensors=tensors, chosen=chosen, left_out=left_out)
 
 
 def _all_shards(names: list[str]) -> list[str]:
-    """Return every name in the series of `x-00001-of-00003`, present or not."""
+    """Return every name in the series of `x-00001-of-00003` or `consolidated.00.pth`, present or not."""
+    if last := META_PART.fullmatch(names[-1]):
+        return [f"consolidated.{number:02}{last['suffix']}" for number in range(int(last["number"]) + 1)]
     first = SHARD.search(names[0])
     if first is None:
         return names
@@ -81,7 +160,7 @@ def _read_index(path: Path) -> dict[str, str]:
     return shard_of
 
 
-def _read_file(path: Path) -> Contents:
+def _read_file(path: Path, key: str | None, *, is_shard: bool = False) -> Contents:
     if not path.is_file():
         raise EigenhouseError(f"{path} is missing, a broken link or not a file. Download or copy it again.")
     with path.open("rb") as file:
@@ -89,12 +168,15 @@ def _read_file(path: Path) -> Contents:
     if start.startswith(b"version https://git-lfs"):
         raise EigenhouseError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` there.")
     if start.startswith(b"GGUF") or path.suffix == ".gguf":
-        raise gguf_error(str(path))
+        from eigenhouse.ingest.models.weights.gguf_file import read_gguf
+
+        return read_gguf(path) if is_shard else _one_set(read_gguf(path), key)
     if path.suffix == ".safetensors" or (start[8:10] == b'{"' and not start.startswith(b"PK")):
-        return Contents(str(path), read_safetensors(path))
+        contents = Contents(str(path), read_safetensors(path))
+        return contents if is_shard else _one_set(contents, key)
     from eigenhouse.ingest.models.weights.torch_file import read_torch_file
 
-    return read_torch_file(path)
+    return read_torch_file(path, key)
 
 
 def _read_json(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
-"""Stored forms: scaled FP8 is multiplied out, and integer codes are refused."""
+"""Stored forms: scaled FP8 and MXFP4 are multiplied out, and other codes are refused."""
 
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from eigenhouse.ingest.math.spectra import Floats
 from eigenhouse.ingest.models.weights.errors import Unsupported
-from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor
+from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor, by_rows
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt")
@@ -23,6 +24,7 @@ _PACKED = {
 _ACTIVATION_SCALE = re.compile(
     r"(input|output|activation|[._][qkv]|kv)_scale(_ub)?$|scale_input$|scaled_fp8$"
 )
+_FP4 = np.array([sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
 _USUAL_BLOCK = 128
 _REMEDY = "Ingest the unquantized checkpoint, or dequantize this one and save it in a float type."
 
@@ -41,6 +43,8 @@ def dequantized(tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin
 def _dequantized(
     tensors: Mapping[str, Tensor], settings: Mapping[str, Any], origin: str
 ) -> dict[str, Tensor]:
+    if settings.get("quant_method") == "mxfp4" and any(name.endswith("_proj_blocks") for name in tensors):
+        tensors, settings = _unpacked_mxfp4(tensors), {}
     if method := _packing(tensors, settings):
         raise EigenhouseError(
             f"{origin} is quantized with {method}, and a spectrum of its codes would mean nothing. {_REMEDY}"
@@ -94,15 +98,47 @@ def _scaled(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> Tensor
     height = _block_size(codes, scale, n_rows, grid[1], _stated_block(settings, 0))
     width = _block_size(codes, scale, n_columns, grid[2], _stated_block(settings, 1))
 
-    def read(start: int, stop: int) -> Floats:
-        first, last = start // n_columns, -(-stop // n_columns)
+    def rows(first: int, last: int) -> Floats:
         expert, row = np.divmod(np.arange(first, last), n_rows)
         scales = scale.values().reshape(grid)[expert % grid[0], row // height]
-        spread: Floats = np.repeat(scales, width, axis=1)[:, :n_columns].reshape(-1)
-        with np.errstate(all="ignore"):
-            return codes.read(start, stop) * spread[start - first * n_columns : stop - first * n_columns]
+        spread: Floats = np.repeat(scales, width, axis=1)[:, :n_columns]
+        return codes.rows(first, last) * spread
 
-    return replace(codes, dtype="float32", read=read)
+    return replace(codes, dtype="float32", read=by_rows(codes.shape, rows), stored_as=codes.dtype)
+
+
+def _unpacked_mxfp4(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors, with gpt-oss's blocks of 32 four-bit values and their scales multiplied out."""
+    unpacked = dict(tensors)
+    for name in [name.removesuffix("_blocks") for name in tensors if name.endswith("_proj_blocks")]:
+        blocks, scales = unpacked.pop(f"{name}_blocks"), unpacked.pop(f"{name}_scales", None)
+        fits = scales is not None and len(scales.shape) == 3 and blocks.shape == (*scales.shape, 16)
+        if scales is None or not fits or not blocks.size or {blocks.dtype, scales.dtype} != {"uint8"}:
+            raise EigenhouseError(f"{blocks.name} and its scales are not the blocks of MXFP4. {_REMEDY}")
+        unpacked[name] = _mxfp4(name, blocks, scales)
+    return unpacked
+
+
+def _mxfp4(name: str, blocks: Tensor, scales: Tensor) -> Tensor:
+    n_experts, n_out, n_blocks = scales.shape
+    shape, last_read = (n_experts, 32 * n_blocks, n_out), threading.local()
+
+    def expert(number: int) -> Floats:
+        # The codes run along the inputs and the weight along the outputs, so an expert is unpacked whole.
+        if getattr(last_read, "number", None) != number:
+            span = number * n_out * n_blocks, (number + 1) * n_out * n_blocks
+            codes = blocks.rows(*span).astype(np.uint8)
+            values = _FP4[np.stack([codes & 15, codes >> 4], axis=-1)].reshape(-1, 32)
+            powers = scales.read(*span).astype(np.int32)[:, None] - 127
+            last_read.values, last_read.number = np.ldexp(values, powers).reshape(n_out, -1).T, number
+        return np.asarray(last_read.values)
+
+    def rows(first: int, last: int) -> Floats:
+        height = shape[1]
+        numbers = range(first // height, -(-last // height))
+        return np.concatenate([expert(n)[max(first - n * height, 0) : last - n * height] for n in numbers])
+
+    return Tensor(name, shape, "float32", by_rows(shape, rows), stored_as="mxfp4")
 
 
 def _grid(codes: Tensor, scale: Tensor) -> tuple[int, ...]:

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from eigenhouse.ingest.math.spectra import Doubles, Floats
 from eigenhouse.warehouse.errors import EigenhouseError
 
 BLOCK_VALUES = 2**22
 _HASHED_VALUES = 2**18
+BYTE_TYPES = ("uint8", "bool")  # masks and codes, which are read only to work out a weight
 FLOAT_BYTES = {
     "float64": 8,
     "float32": 4,
@@ -40,6 +42,12 @@ class Tensor:
     read: Callable[[int, int], Floats]  # a range of the flattened values, as float32 or float64
     address: Hashable = None  # equal for two names of one tensor
     factors: Callable[[], tuple[Doubles, Doubles]] | None = None  # of an update: it is their product
+    stored_as: str | None = None  # the quantized type, where the values are multiplied out
+    made_of: tuple[Tensor, ...] = ()  # stand for it in hashes, since its own last digits vary by machine
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:
@@ -60,6 +68,29 @@ class Tensor:
             read=lambda first, last: self.read(start + first, start + last),
             address=None,
         )
+
+    def rows(self, first: int, last: int) -> Floats:
+        """Read a range of rows, where a row runs along the last axis."""
+        width = self.shape[-1]
+        return self.read(first * width, last * width).reshape(-1, width)
+
+    def with_rows(self, label: str, numbers: NDArray[np.intp]) -> Tensor:
+        """Return the matrix whose rows are these of this one's."""
+        name, shape = self.name + label, (len(numbers), self.shape[1])
+        if (factors := self.factors) is not None:
+            return product(name, shape, lambda: (factors()[0][numbers], factors()[1]))
+
+        def rows(first: int, last: int) -> Floats:
+            wanted = numbers[first:last]
+            return np.asarray(self.rows(wanted.min(), wanted.max() + 1)[wanted - wanted.min()])
+
+        return replace(self, name=name, shape=shape, read=by_rows(shape, rows), address=None)
+
+    def with_columns(self, label: str, columns: slice) -> Tensor:
+        """Return the matrix whose columns are these of this one's."""
+        shape = (self.shape[0], len(range(self.shape[1])[columns]))
+        read = by_rows(shape, lambda first, last: self.rows(first, last)[:, columns])
+        return replace(self, name=self.name + label, shape=shape, read=read, address=None)
 
     def tall_blocks(self) -> Iterator[Floats]:
         """Yield `[1, rows, columns]` blocks of the matrix, or of its transpose if that is the taller."""
@@ -85,11 +116,28 @@ class Tensor:
 
     def _compute_hash(self) -> str:
         digest = xxhash.xxh3_128(repr(self.shape).encode())
+        if self.made_of:
+            digest.update("".join(part.hash for part in self.made_of).encode())
+            return digest.hexdigest()
         starts = range(0, self.size, _HASHED_VALUES)
         blocks = (self.read(start, min(start + _HASHED_VALUES, self.size)) for start in starts)
         for block in self.factors() if self.factors else blocks:
             digest.update(np.ascontiguousarray(_narrowest(block)).data)
         return digest.hexdigest()
+
+
+def by_rows(shape: tuple[int, ...], rows: Callable[[int, int], Floats]) -> Callable[[int, int], Floats]:
+    """Return a tensor's `read`, given a function that computes a range of its rows."""
+    width = shape[-1] if shape else 1
+
+    def read(start: int, stop: int) -> Floats:
+        if start >= stop:
+            return np.empty(0, np.float32)
+        first = start // width
+        with np.errstate(all="ignore"):
+            return rows(first, -(-stop // width)).reshape(-1)[start - first * width : stop - first * width]
+
+    return read
 
 
 def product(name: str, shape: tuple[int, int], factors: Callable[[], tuple[Doubles, Doubles]]) -> Tensor:
@@ -109,23 +157,29 @@ def file_tensor(name: str, shape: tuple[int, ...], dtype: str, path: Path, offse
     """
 
     def read(start: int, stop: int) -> Floats:
-        raw = np.empty((stop - start) * FLOAT_BYTES[dtype], np.uint8)
-        try:
-            with path.open("rb") as file:
-                file.seek(offset + start * FLOAT_BYTES[dtype])
-                complete = file.readinto(raw.data) == len(raw)
-        except OSError as error:
-            raise EigenhouseError(
-                f"Cannot read {path}: {error.strerror}. Try again once it is back."
-            ) from error
-        if not complete:
-            raise EigenhouseError(f"{path} shrank while it was being read. Ingest it once it is written.")
-        return _decode(raw, dtype)
+        size = 1 if dtype in BYTE_TYPES else FLOAT_BYTES[dtype]
+        return _decode(read_range(path, offset + start * size, (stop - start) * size), dtype)
 
     return Tensor(name, shape, dtype, read, (path, offset, shape))
 
 
+def read_range(path: Path, offset: int, n_bytes: int) -> NDArray[np.uint8]:
+    """Return bytes that the file had when it was opened."""
+    raw = np.empty(n_bytes, np.uint8)
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            complete = file.readinto(raw.data) == len(raw)
+    except OSError as error:
+        raise EigenhouseError(f"Cannot read {path}: {error.strerror}. Try again once it is back.") from error
+    if not complete:
+        raise EigenhouseError(f"{path} shrank while it was being read. Ingest it once it is written.")
+    return raw
+
+
 def _decode(raw: np.ndarray[Any, Any], dtype: str) -> Floats:
+    if dtype in BYTE_TYPES:
+        return raw.astype(np.float32)
     if dtype == "bfloat16":  # the upper half of a float32
         return np.asarray(np.left_shift(raw.view("<u2"), 16, dtype=np.uint32)).view(np.float32)
     if dtype.startswith("float8"):

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import threading
 import warnings
 import zipfile
 from pathlib import Path
@@ -10,26 +11,31 @@ import torch
 
 from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.in_memory import read_checkpoint
+from eigenhouse.ingest.models.weights.stand_ins import needs_object, stand_in
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_PICKLE_BYTES = 64 * 2**20  # names and shapes; the values lie beside the pickle
 MAX_EXPANSION = 100  # of a file's size, by compression or by tensors that repeat their storage
+MAX_OBJECTS = 200  # kinds
 _SLACK_BYTES = 2**24
+_NEEDED = re.compile(r"GLOBAL ([\w.]+)")
+_allowing = threading.Lock()  # torch keeps one list of trusted objects for the whole process
 
 
-def read_torch_file(path: Path) -> Contents:
+def read_torch_file(path: Path, choice: str | None = None) -> Contents:
     """Return the file's tensors. Their values stay on disk, unless the file is compressed or pre-1.6."""
     limit = MAX_EXPANSION * path.stat().st_size + _SLACK_BYTES
-    contents = read_checkpoint(_load(path, limit), str(path))
+    contents = read_checkpoint(_load(path, limit), str(path), choice)
     if (n_values := sum(tensor.size for tensor in contents.tensors)) > limit:
         raise _damaged(path, f"it is far too small for its {n_values:,} values")
     return contents
 
 
 def _load(path: Path, limit: int) -> object:
+    objects: set[str] = set()
     try:
         with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=_can_map(path, limit))
+            return _load_with_stand_ins(path, objects, mmap=_can_map(path, limit))
     except EigenhouseError:
         raise
     except Exception as error:  # a damaged pickle can raise anything
@@ -38,14 +44,35 @@ def _load(path: Path, limit: int) -> object:
                 f"{path} asks for more memory than there is. If it is whole, save it as sharded "
                 "safetensors, which are read in blocks."
             ) from error
-        needed = re.search(r"GLOBAL ([\w.]+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and needed:
-            raise EigenhouseError(
-                f"{path} needs the Python object {needed[1]}, and loading that could run any code, so it was "
-                "not loaded. If you trust the file, load it with `torch.load(path, weights_only=False)` and "
-                "save only the state dict, with `torch.save` or `safetensors.torch.save_file`."
+        if needed := _NEEDED.search(str(error)):
+            raise needs_object(str(path), needed[1]) from error
+        if "persistent_load of storage" in str(error):  # before torch 1.6, a module came with its source
+            raise needs_object(str(path), "torch.nn.Module") from error
+        if objects:
+            # Most likely a tensor of another class, such as one rank's part of a DTensor.
+            raise needs_object(
+                str(path), min(objects, key=lambda name: ("Tensor" not in name, name))
             ) from error
+        if "Unsupported operand 149" in str(error):
+            raise _damaged(path, "it uses pickle protocol 4 or 5, and only 2 can be read safely") from error
         raise _damaged(path, type(error).__name__) from error
+
+
+def _load_with_stand_ins(path: Path, objects: set[str], *, mmap: bool) -> object:
+    """Load a file, with an inert stand-in for each object that torch does not trust. Note their names."""
+    while len(objects) <= MAX_OBJECTS:
+        try:
+            with _allowing, torch.serialization.safe_globals([(stand_in(name), name) for name in objects]):
+                return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        except pickle.UnpicklingError as error:
+            needed = _NEEDED.search(str(error))
+            if needed is None or needed[1] in objects:
+                raise
+            # An archive lists them all at once. Torch reports those of an older file one by one.
+            if not objects and zipfile.is_zipfile(path):
+                objects.update(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+            objects.update([needed[1]] if "." in needed[1] else [needed[1], f"builtins.{needed[1]}"])
+    raise _damaged(path, f"it needs over {MAX_OBJECTS} kinds of Python object")
 
 
 def _can_map(path: Path, limit: int) -> bool:

@@ -146,8 +146,6 @@ def test_an_mxfp4_model_has_the_activations_of_its_dequantized_twin(tmp_path, me
     model.config.quantization_config = {"quant_method": "mxfp4"}
     model.config.save_pretrained(tmp_path / "packed")
 
-    with pytest.raises(EigenhouseError, match=r"quantized with mxfp4.*--only activations"):
-        measure(tmp_path / "packed", only=None)
     measure(tmp_path / "plain")
     stored = measure(tmp_path / "packed")
     packed, plain = (

@@ -87,7 +87,7 @@ def test_a_damaged_index_is_named(hub, sharded, refused, index):
 @pytest.mark.parametrize(
     ("names", "said"),
     [
-        (["q4.gguf", "q8.gguf"], "GGUF"),
+        (["q4.gguf", "q8.gguf"], "Choose one with --weights"),
         (["ckpt_1.pt", "ckpt_2.pt"], "hf download lab/tiny"),
         (["README.md", "step1/model.safetensors"], "--revision"),
     ],

@@ -6,6 +6,7 @@ Gradients show which entries feed a head's queries, keys and values, and which r
 import copy
 import re
 from contextlib import contextmanager
+from typing import NamedTuple
 from unittest.mock import patch
 
 import torch
@@ -15,6 +16,16 @@ from transformers.models.bloom.modeling_bloom import BloomAttention
 
 LAYER = 1
 ROLES = ("W_Q", "W_K", "W_V")
+
+
+class Site(NamedTuple):
+    """One attention: its turn in the forward pass, and a pattern for the names of the weights around it."""
+
+    turn: int = LAYER
+    scope: str = rf"\.{LAYER}\."
+
+
+SECOND_LAYER = Site()
 
 
 @contextmanager
@@ -31,34 +42,35 @@ def _tapped(tap):
 
     with (
         patch("transformers.models.gemma2.modeling_gemma2.eager_attention_forward", without_softcap),
+        patch("transformers.models.gpt_oss.modeling_gpt_oss.eager_attention_forward", without_softcap),
         patch.object(functional, "scaled_dot_product_attention", tapped_attend),
         patch.object(BloomAttention, "_reshape", lambda *args: tap(*split(*args))),
     ):
         yield
 
 
-def run(model, inputs, only_heads=None):
-    """Return the output, and the q, k and v of `LAYER`. `only_heads` silences its other heads."""
+def run(model, inputs, only_heads=None, site=SECOND_LAYER):
+    """Return the output, and the q, k and v of `site`. `only_heads` silences its other heads."""
     calls = []
 
     def tap(query, key, value):
         calls.append((query, key, value))
-        if only_heads is None or len(calls) != LAYER + 1:
+        if only_heads is None or len(calls) != site.turn + 1:
             return query, key, value
         kept = torch.tensor([head in only_heads for head in range(query.shape[1])])
         return query.detach(), key.detach(), value.detach() * kept[:, None, None]
 
     with _tapped(tap):
-        output = model(inputs)
-    return getattr(output, "logits", output), dict(zip(ROLES, calls[LAYER], strict=True))
+        output = inputs(model) if callable(inputs) else model(inputs)
+    return getattr(output, "logits", output), dict(zip(ROLES, calls[site.turn], strict=True))
 
 
-def _reached(model, output):
+def _reached(model, output, site=SECOND_LAYER):
     """Return the entries of the layer's matrices that `output` depends on."""
     matrices = {
         name: value
         for name, value in model.named_parameters()
-        if value.ndim > 1 and re.search(rf"\.{LAYER}\.", name)
+        if value.ndim > 1 and re.search(site.scope, name)
     }
     direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
     gradients = torch.autograd.grad(
@@ -67,26 +79,30 @@ def _reached(model, output):
     return {name: g != 0 for name, g in zip(matrices, gradients, strict=True) if g.any()}
 
 
-def trace_heads(model, inputs):
+def trace_heads(model, inputs, site=SECOND_LAYER):
     """Return `{role: [(parameter name, mask) for each head]}`."""
     model = copy.deepcopy(model)
     for module in list(model.modules()):
         for name, _ in list(module.named_children()):
             if re.fullmatch(r"[qk]_(layer)?norm", name):  # OLMo's ties each head to all the others
                 setattr(module, name, nn.Identity())
-    _, vectors = run(model, inputs)
+    _, vectors = run(model, inputs, site=site)
     traced = {}
     for role, by_head in vectors.items():
         traced[role] = []
         for head in by_head.unbind(1):
-            ((name, mask),) = _reached(model, head).items()
+            ((name, mask),) = _reached(model, head, site).items()
             if not traced[role] or not mask.equal(traced[role][-1][1]):  # a group shares its keys and values
                 traced[role].append((name, mask))
-    always = _reached(model, run(model, inputs, only_heads=())[0])
+    always = _reached(model, run(model, inputs, (), site)[0], site)
     traced["W_O"] = []
     for head in range(len(traced["W_Q"])):
-        reached = _reached(model, run(model, inputs, only_heads=(head,))[0])
-        (name,) = set(reached) - set(always)
+        reached = _reached(model, run(model, inputs, (head,), site)[0], site)
+        found = set(reached) - set(always)
+        # Qwen3.5 keeps a gate on each head's output among the rows of its queries.
+        if (queries := traced["W_Q"][head][0]) in found:
+            traced.setdefault("W_attn_gate", []).append((queries, reached[queries]))
+        (name,) = found - {queries}
         traced["W_O"].append((name, reached[name]))
     return traced
 
@@ -138,6 +154,27 @@ class _LensAttention(nn.Module):
         return torch.einsum("bhtd,hdm->btm", _attend(*parts), self.W_O)
 
 
+class _GrokkingAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.W_Q, self.W_K, self.W_V = (nn.Parameter(torch.randn(4, 3, 16) / 4) for _ in ROLES)
+        self.W_O = nn.Parameter(torch.randn(16, 12) / 4)
+
+    def forward(self, x):
+        parts = (torch.einsum("btm,hdm->bhtd", x, w) for w in (self.W_Q, self.W_K, self.W_V))
+        return _attend(*parts).transpose(1, 2).flatten(2) @ self.W_O.T
+
+
+class _TimmAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.num_heads, self.qkv, self.proj = 4, nn.Linear(16, 48, False), nn.Linear(16, 16, False)
+
+    def forward(self, x):
+        parts = self.qkv(x).unflatten(2, (3, 4, 4)).permute(2, 0, 3, 1, 4)
+        return self.proj(_attend(*parts).transpose(1, 2).flatten(2))
+
+
 class _NarrowKeys(nn.MultiheadAttention):
     def __init__(self):
         super().__init__(16, 4, kdim=10, vdim=6, batch_first=True)
@@ -149,6 +186,8 @@ class _NarrowKeys(nn.MultiheadAttention):
 PLAIN_MODELS = {
     "nanogpt": lambda: _Stack("h", _NanoAttention),
     "transformer_lens": lambda: _Stack("blocks", _LensAttention),
+    "grokking": lambda: _Stack("blocks", _GrokkingAttention),
+    "timm_vit": lambda: _Stack("blocks", _TimmAttention),
     "multihead_attention-kdim": lambda: _Stack("layers", _NarrowKeys),
     "multihead_attention": lambda: nn.TransformerEncoder(
         nn.TransformerEncoderLayer(16, 4, 24, dropout=0, batch_first=True), 2

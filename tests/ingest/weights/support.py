@@ -58,12 +58,38 @@ def pickled(checkpoint):
     return buffer.getvalue()
 
 
-def rows_of(source, n_heads=None, measure=measure_matrices):
+def rows_of(source, n_heads=None, measure=measure_matrices, **choices):
     """Return the rows of `weight_spectra` by `(layer, matrix, head, expert)`."""
-    rows = measure(open_weights(source, n_heads=n_heads), Options()).rows["weight_spectra"].to_pylist()
+    rows = (
+        measure(open_weights(source, n_heads=n_heads, **choices), Options())
+        .rows["weight_spectra"]
+        .to_pylist()
+    )
     by_key = {(row["layer"], row["matrix"], row["head"], row["expert"]): row for row in rows}
     assert len(by_key) == len(rows)
     return by_key
+
+
+def findings_of(source, **choices):
+    """Return the messages of the reader's findings, by kind."""
+    return dict(measure_matrices(open_weights(source, **choices), Options()).findings)
+
+
+def spectra_of(source, **choices):
+    """Return the singular values of the matrices that have a role."""
+    rows = rows_of(source, **choices)
+    return {key: row["singular_values"] for key, row in rows.items() if key[1].startswith("W_")}
+
+
+def values_of(source, **choices):
+    """Return every matrix's values, which show an order of rows that spectra hide."""
+    return {(m.layer, m.name, m.expert): m.values() for m in open_weights(source, **choices).matrices()}
+
+
+def assert_same_values(found, expected):
+    assert found.keys() == expected.keys()
+    for key, values in found.items():
+        np.testing.assert_allclose(values, expected[key], rtol=1e-6, atol=1e-7, err_msg=str(key))
 
 
 def without_names(rows):

@@ -173,12 +173,19 @@ def test_a_matrix_past_the_limit_is_refused_unread():
         rows_of({"w": torch.ones(1).expand(40_000, 40_000)})
 
 
-@pytest.mark.parametrize("where", ["safetensors_file.safe_open", "torch_file.torch.load", "measure.spectrum"])
+@pytest.mark.parametrize(
+    "where",
+    [
+        "models.weights.safetensors_file.safe_open",
+        "models.weights.torch_file.torch.load",
+        "analyzers.spectra.measure.spectrum",
+    ],
+)
 def test_running_out_of_memory(tmp_path, refused, where):
     path = write_folder(tmp_path / "m") / "model.safetensors"
     if "torch" in where:
         torch.save(llama_state(), path := path.with_name("a.pt"))
-    with patch(f"eigenhouse.ingest.models.weights.{where}", side_effect=MemoryError):
+    with patch(f"eigenhouse.ingest.{where}", side_effect=MemoryError):
         assert "memory" in refused("ingest", "model", path).replace(str(path), "")
 
 

@@ -116,6 +116,12 @@ def test_tensor_layouts(base, shapes, n_heads):
     state = {name: value for name, value in base().items() if "W_" in name or "weight" in name}
     state |= {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
     with suppress(EigenhouseError):
-        assert_all_of(rows_of(state, n_heads, measure_matrices), state)
+        rows = rows_of(state, n_heads, measure_matrices)
+        # A stack of unknown meaning is left out, and then it is named.
+        stored = {row["tensor_name"].partition("[")[0] for row in rows.values()}
+        stacks = {name for name, value in state.items() if value.ndim == 3 and min(value.shape) > 1} - stored
+        weights = open_weights(state, n_heads=n_heads)
+        assert bool(stacks) == ("unknown_axes" in dict(weights._findings(weights.matrices())))
+        assert_all_of(rows, {name: value for name, value in state.items() if name not in stacks})
         for measure in (measure_whole_layers, measure_circuits):
             assert all(row["participation_ratio"] >= 1 for row in rows_of(state, n_heads, measure).values())

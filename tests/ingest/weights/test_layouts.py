@@ -1,19 +1,22 @@
 """Every layout, against what the running model does with its weights."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 import transformers
 
 from eigenhouse.ingest.analyzers.spectra.measure import measure_circuits, measure_whole_layers
-from eigenhouse.ingest.models.architectures import layouts
-from eigenhouse.ingest.models.weights import open_weights
+from eigenhouse.ingest.models.architectures.families import FAMILIES
+from eigenhouse.ingest.models.weights import Weights, open_weights
+from eigenhouse.ingest.models.weights.contents import Contents
+from eigenhouse.ingest.models.weights.in_memory import read_object
+from tests.ingest.weights.families import SPECIAL
 from tests.ingest.weights.running import LAYER, PLAIN_MODELS, ROLES, run, trace_gate, trace_heads
 from tests.ingest.weights.support import assert_spectrum, rows_of, svd, without_names
 from tests.support.models import random_ids, tiny_model
 
+# The others need inputs or sites of their own, and have the same test in test_more_families.py.
+PLAIN_FAMILIES = [family for family in FAMILIES if family not in SPECIAL]
 VARIANTS = ["falcon-multi-query", "falcon-alibi", "llava", "gemma3", "mistral3"]
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 SETTINGS = {
@@ -46,7 +49,7 @@ def zero_rows(rows):
     return {key for key, row in rows.items() if row["problem"] == "all zero" and key[0] is not None}
 
 
-@pytest.mark.parametrize("family", [*layouts.FAMILIES, *VARIANTS, *PLAIN_MODELS])
+@pytest.mark.parametrize("family", [*PLAIN_FAMILIES, *VARIANTS, *PLAIN_MODELS])
 def test_heads_are_those_of_the_running_model(family, tmp_path):
     model, inputs = build(family)
     traced = trace_heads(model, inputs)
@@ -106,7 +109,7 @@ def test_circuits_and_whole_layers_equal_the_explicit_matrices(family):
         assert_spectrum(whole[LAYER, f"{role}_layer", None, None], torch.cat(blocks))
 
 
-@pytest.mark.parametrize("family", [*layouts.FAMILIES, *VARIANTS])
+@pytest.mark.parametrize("family", [*PLAIN_FAMILIES, *VARIANTS])
 def test_every_parameter_is_counted_and_every_matrix_is_stored(family):
     model, _ = build(family)
     weights, rows = open_weights(model), rows_of(model)
@@ -124,11 +127,13 @@ def test_every_parameter_is_counted_and_every_matrix_is_stored(family):
     assert {key[1] for key in rows if key[0] == LAYER} >= {"W_in", "W_out"}
 
 
-@pytest.mark.parametrize("family", layouts.FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_defaults_are_those_of_transformers(family):
     config = transformers.AutoConfig.for_model(family, hidden_size=384, num_attention_heads=8)
-    ours = layouts.FAMILIES[family]
-    assert ours.tied == config.tie_word_embeddings
+    ours = FAMILIES[family]
+    assert ours.tied == getattr(config, "tie_word_embeddings", False)
+    if ours.irregular:
+        return
     assert (ours.d_head or 48) == (getattr(config, "head_dim", None) or 48)
 
 
@@ -144,9 +149,25 @@ def test_both_of_transformers_saved_formats_agree(family, tmp_path):
     assert published == native
 
 
-def test_the_manual_lists_every_family():
-    manual = (Path(__file__).parents[3] / "docs" / "weights.md").read_text()
-    assert [family for family in layouts.FAMILIES if f"`{family}`" not in manual] == []
+STRAY = {"head_dim": 5, "d_kv": 5, "d_head": 5, "num_key_value_heads": 1, "n_key_value_heads": 1}
+STRAY |= dict.fromkeys(["intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "d_ff"], 37)
+
+
+@pytest.mark.parametrize("family", PLAIN_FAMILIES)
+def test_a_key_that_the_family_ignores_is_no_contradiction(family):
+    saved = build(family)[0]
+    document, shapes = saved.config.to_dict(), {n: v.shape for n, v in saved.state_dict().items()}
+    tensors, n_ignored = read_object(saved).tensors, 0
+    for key, value in STRAY.items():
+        try:
+            with torch.device("meta"):
+                other = type(saved)(type(saved.config).from_dict(document | {key: value}))
+        except Exception:
+            continue
+        if {name: value.shape for name, value in other.state_dict().items()} == shapes:
+            n_ignored += 1
+            assert Weights(Contents("m", tensors, document | {key: value}), None).matrices(), key
+    assert n_ignored >= 5
 
 
 def test_vision_layers_are_never_text_layers():

@@ -1,0 +1,108 @@
+"""Telling which of release 1's jobs came from a checkpoint or probe that it read wrongly.
+
+A manifest shows only that a job may be one, so the input is opened, though few of its values are read.
+"""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from eigenhouse.ingest.analyzers.options import Options
+from eigenhouse.ingest.models.architectures.families import FAMILIES
+from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.probes.identity import ProbeInput, locate_probe
+from eigenhouse.ingest.sources import files
+from eigenhouse.ingest.sources.base import Source
+from eigenhouse.ingest.sources.hub import HubSource, locate_in_cache
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.writing import Manifest
+
+_UNKNOWN = ("unknown_layout", "unknown_matrix")
+_MISTRAL = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
+
+
+def was_misread(job: Manifest, source: Source, options: Options) -> bool:
+    """Return whether measuring `source` again would correct the job, or refuse it."""
+    if "corrections" in job.memo:  # every later release notes them
+        return False
+    try:
+        return _ran_wrongly(job, source, options) if job.key.probe else _read_wrongly(job, source, options)
+    except (EigenhouseError, OSError):
+        return True  # measuring it gives the reason
+
+
+def _read_wrongly(job: Manifest, source: Source, options: Options) -> bool:
+    said = dict(job.findings)
+    if options.random_init is not None or not said.keys() & {*_UNKNOWN, "adapter_update"}:
+        return "unknown_layout" in said and _has_become_known(job)
+    if (held := _at_hand(source)) is None:
+        return "unknown_layout" in said and _has_become_known(job)
+    from eigenhouse.ingest.models.architectures.layouts import ROLES
+    from eigenhouse.ingest.models.weights import open_as_asked, remarks
+
+    weights = open_as_asked(held, options)
+    whole = [matrix for matrix in weights.matrices(options.layers) if matrix.name not in ROLES]
+    before = next((said[kind].rpartition("own names: ")[2] for kind in _UNKNOWN if kind in said), ".")
+    # Release 1 named the first few and counted the rest, and never split a matrix that had no role.
+    return before != f"{remarks.listed([matrix.name for matrix in whole])}." or any(
+        matrix.expert is not None for matrix in whole
+    )
+
+
+def _has_become_known(job: Manifest) -> bool:
+    name = job.checkpoint_facts.get("architecture")
+    families = (FAMILIES.get(f"{name}{suffix}") for suffix in ("", "_text", "_text_model"))
+    return any(family is not None and not family.two_stacks for family in families)
+
+
+def _ran_wrongly(job: Manifest, source: Source, options: Options) -> bool:
+    if (
+        options.dataset is not None
+        and options.dataset_column is None
+        and _chose_wrongly(locate_probe(options), options)
+    ):
+        return True
+    if isinstance(source, LiveModel):
+        from eigenhouse.ingest.models.weights.in_memory import prompt_method
+
+        return prompt_method(source.model) is not None
+    is_mistral = job.checkpoint_facts.get("architecture") in _MISTRAL and options.token_ids is None
+    if (
+        isinstance(source, HubSource) and not is_mistral and source.listed is None
+    ) or options.random_init is not None:
+        return False
+    folder = _at_hand(source)
+    if not isinstance(folder, Path):
+        return is_mistral
+    # Where peft was installed, transformers added an adapter that lay beside the model.
+    return (folder / "adapter_config.json").exists() or (is_mistral and _has_faulty_pattern(folder))
+
+
+def _has_faulty_pattern(folder: Path) -> bool:
+    config = files.config_in(folder)
+    size = (config.get("text_config") or config).get("vocab_size", 0)
+    return bool(size > 100_000) and str(config.get("transformers_version", "4")).startswith("4")
+
+
+@functools.lru_cache(maxsize=8)  # a sweep asks for every checkpoint
+def _chose_wrongly(probe: ProbeInput, options: Options) -> bool:
+    if probe.path is None:  # a rerun must not need the Hub's datasets
+        return False
+    from eigenhouse.ingest.foreign import explained
+    from eigenhouse.ingest.probes.columns import choose_column, string_columns
+    from eigenhouse.ingest.probes.dataset import first_rows
+
+    with explained(f"Cannot read {probe.path}", "Check it."):
+        rows, _ = first_rows(probe, options)
+    return bool(rows) and choose_column(rows, None, str(probe.path)) not in string_columns(rows[0])
+
+
+def _at_hand(source: Source) -> Any:
+    """Return the checkpoint, if that takes no download."""
+    if isinstance(source, HubSource):
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = locate_in_cache(source.origin, source.revision)
+        found = cached and try_to_load_from_cache(source.origin, cached.files[0], revision=source.revision)
+        return Path(found).parent if isinstance(found, str) else None
+    return source.model if isinstance(source, LiveModel) else source.fetch(weights=True, tokenizer=False)

@@ -1,0 +1,64 @@
+"""Joining the parts into which Meta's Llama format cuts each matrix."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.models.weights.tensor import Tensor, by_rows
+from eigenhouse.warehouse.errors import EigenhouseError
+
+_BY_ROWS = re.compile(r"(layers\.\d+\.(attention\.w[qkv]|feed_forward\.w[13])|output)\.weight")
+_BY_COLUMNS = re.compile(r"layers\.\d+\.(attention\.wo|feed_forward\.w2)\.weight")
+_EMBEDDING = "tok_embeddings.weight"
+_QUERIES = "layers.0.attention.wq.weight"
+
+
+def joined_parts(parts: Sequence[Sequence[Tensor]], origin: str) -> list[Tensor]:
+    """Return whole tensors from each file's, in the order of the files."""
+    by_name = [{tensor.name: tensor for tensor in part} for part in parts]
+    outlines = [{name: tensor.shape for name, tensor in part.items()} for part in by_name]
+    if any(outline != outlines[0] for outline in outlines):
+        raise EigenhouseError(
+            f"The parts of {origin} do not hold the same tensors. Download or copy the checkpoint again."
+        )
+    width = outlines[0].get(_QUERIES, (0,))[-1:]
+    return [_joined([part[name] for part in by_name], width, origin) for name in by_name[0]]
+
+
+def require_whole(tensors: Sequence[Tensor], rows: int | None, origin: str) -> None:
+    """Refuse Meta's tensors unless the queries have `rows` rows or, if that is not known, are square."""
+    shape = next((tensor.shape for tensor in tensors if tensor.name == _QUERIES and tensor.ndim == 2), None)
+    if shape is not None and shape[0] != (rows or shape[1]):
+        raise EigenhouseError(
+            f"{origin} holds {shape[0]} of the {rows or shape[1]} rows of {_QUERIES}, so it is not a whole "
+            "model. Put params.json and every part of the model-parallel checkpoint (consolidated.NN.pth) "
+            "in one folder, and give that."
+        )
+
+
+def _joined(pieces: list[Tensor], width: tuple[int, ...], origin: str) -> Tensor:
+    first = pieces[0]
+    if first.ndim < 2:  # every part has a copy of the norms
+        return first
+    # Llama 2 cuts its embedding by columns, and Llama 3 by rows.
+    by_columns = first.shape[1:] != width if first.name == _EMBEDDING else _BY_COLUMNS.fullmatch(first.name)
+    if first.ndim > 2 or not (by_columns or first.name == _EMBEDDING or _BY_ROWS.fullmatch(first.name)):
+        raise EigenhouseError(
+            f"Cannot tell along which axis {first.name} was cut into the parts of {origin}. "
+            "Convert the checkpoint to transformers' format, and ingest that."
+        )
+    n_rows, n_columns = first.shape
+    shape = (n_rows, len(pieces) * n_columns) if by_columns else (len(pieces) * n_rows, n_columns)
+
+    def rows(start: int, stop: int) -> Floats:
+        if by_columns:
+            return np.concatenate([piece.rows(start, stop) for piece in pieces], axis=1)
+        spans = (
+            (n, start - n * n_rows, stop - n * n_rows) for n in range(start // n_rows, -(-stop // n_rows))
+        )
+        return np.concatenate([pieces[n].rows(max(a, 0), min(b, n_rows)) for n, a, b in spans])
+
+    return replace(first, shape=shape, read=by_rows(shape, rows), address=None)
