@@ -2,7 +2,8 @@
 -- Grain: model, checkpoint, source, measure, probe, matrix, depth_bin
 -- Columns:
 --   source: The view or the metadata table that the value is from.
---   measure: Its column there. A type of head's share is called `share_TYPE`.
+--   measure: Its column there. A type of head's share is called `share_TYPE`, and a measure of the
+--     residual stream is that of the last stored layer.
 --   probe: The probe, for a measure of activations.
 --   matrix: The kind of matrix, for a measure of weights.
 --   depth_bin: The tenth of the model's depth, 0 to 9; NULL for a measure of the whole model.
@@ -31,6 +32,11 @@ with components as (
     from position_by_depth
 ),
 
+last_streams as (
+    select * from residual_metrics
+    qualify layer = max(layer) over (partition by model, checkpoint, probe)
+),
+
 measured as (
     select * from components unpivot (value for measure in (mean_r_q, mean_r_k, mean_explained_variance))
     union all by name
@@ -42,6 +48,42 @@ measured as (
         value,
         'geometry_by_checkpoint' as source
     from geometry_by_checkpoint unpivot (value for measure in (columns('^(mean|median)_')))
+    union all by name
+    select
+        model,
+        checkpoint,
+        probe,
+        measure,
+        value,
+        'attention_by_checkpoint' as source
+    from attention_by_checkpoint unpivot (value for measure in (columns('^(mean|max)_')))
+    union all by name
+    select
+        model,
+        checkpoint,
+        probe,
+        measure,
+        value,
+        'plasticity_by_checkpoint' as source
+    from plasticity_by_checkpoint unpivot (value for measure in (mean_plasticity, plasticity_drop))
+    union all by name
+    select
+        model,
+        checkpoint,
+        probe,
+        measure,
+        value,
+        'loss_by_checkpoint' as source
+    from loss_by_checkpoint unpivot (value for measure in (loss, context_gain))
+    union all by name
+    select
+        model,
+        checkpoint,
+        probe,
+        measure,
+        value,
+        'residual_metrics' as source
+    from last_streams unpivot (value for measure in (effective_rank, top_share, max_abs))
     union all by name
     select
         model,

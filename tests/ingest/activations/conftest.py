@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from eigenhouse.ingest import ingest_model
-from eigenhouse.warehouse import connect
+from eigenhouse.warehouse.catalog import Catalog
+from eigenhouse.warehouse.query import execute
+from eigenhouse.warehouse.store import Store
 from tests.support.models import is_beyond_transformers, save_ids, save_model
 
 
@@ -12,10 +14,11 @@ class Stored:
     """What the warehouse held after an ingest."""
 
     def __init__(self):
-        self._connection = connect()
+        self._catalog = Catalog(Store())  # which defines only the views that are asked for
+        self._catalog.snapshot  # noqa: B018 (as of now)
 
     def rows(self, query):
-        return self._connection.sql(query).fetchall()
+        return execute(self._catalog, query).fetchall()
 
     def numbers(self, table, columns, where="true"):
         """Return `columns` in the order of the table's key, with NaN for NULL."""
