@@ -68,6 +68,9 @@ class PositionPCA(Analyzer):
         """Return the size of the moments of a model with this text config."""
         from eigenhouse.ingest.math.jackknife import MAX_GROUPS
 
+        if getattr(config, "is_heterogeneous", False):  # Gemma 4's refuses one size for all its layers
+            layers = range(config.num_hidden_layers)
+            return max(self.held_bytes(config.per_layer_config[layer], options) for layer in layers)
         n_heads = getattr(config, "num_attention_heads", None)
         if not isinstance(n_heads, int) or n_heads < 1:
             return 0
