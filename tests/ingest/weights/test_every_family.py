@@ -1,0 +1,14 @@
+"""No family of transformers gives a traceback, and the manual says what each gives."""
+
+import pytest
+
+from tests.ingest.weights.every_family import families, listed_outcomes, measure
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", families())
+def test_it_is_measured_or_refused_by_name(family, tmp_path):
+    outcome = measure(family, tmp_path)
+    assert outcome == listed_outcomes().get(family), "Run `python -m tests.ingest.weights.every_family`."
+    if outcome is None:
+        pytest.skip("transformers cannot run it at these sizes")
