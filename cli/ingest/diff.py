@@ -1,5 +1,6 @@
 """`eigenhouse ingest diff`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -24,6 +25,12 @@ def ingest_diff(
     base_revision: Annotated[str | None, Option(help="As --revision, for the base.")] = None,
     layers: flags.Layers = None,
     n_heads: Annotated[int | None, Option(help="Number of heads, where the files do not say.")] = None,
+    stack: Annotated[str | None, Option(help="Compare the encoder, decoder or vision stack of both.")] = None,
+    layout: Annotated[
+        Path | None, Option(help="A TOML file that gives your own tensors their roles.")
+    ] = None,
+    weights: Annotated[str | None, Option(help="Which set of weights to read, such as ema.")] = None,
+    base_weights: Annotated[str | None, Option(help="As --weights, for the base.")] = None,
     force: flags.Force = False,
 ) -> None:
     """Measure the exact update from a base to a checkpoint, head by head."""
@@ -43,6 +50,10 @@ def ingest_diff(
         base_revision=base_revision,
         layers=layers,
         n_heads=n_heads,
+        stack=stack,
+        layout=layout,
+        weights=weights,
+        base_weights=base_weights,
         force=force,
     )
     finish(outcome)

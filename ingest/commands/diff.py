@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eigenhouse.ingest.analyzers.options import Options, make_options
 from eigenhouse.ingest.analyzers.subject import Subject
+from eigenhouse.ingest.commands.checkpoint import default_model_name
 from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.models.live import LiveModel
-from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.settings import recorded
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.hub import locate_on_hub
 from eigenhouse.ingest.sources.locate import locate
@@ -27,12 +28,14 @@ if TYPE_CHECKING:
     from eigenhouse.ingest.models.weights import Weights
 
 _VERSION = 1
+_SHARED = ("layers", "n_heads", "stack", "layout")  # the options that hold for both sides
 
 
 class Side(NamedTuple):
     """One of the two checkpoints, with whatever names the user gave it."""
 
     source: Source
+    options: Options
     revision: str | None
     model: str | None
     checkpoint: str | None
@@ -40,7 +43,7 @@ class Side(NamedTuple):
     @property
     def place(self) -> tuple[str, str]:
         return (
-            self.source.name if self.model is None else self.model,
+            default_model_name(self.source.name, self.options) if self.model is None else self.model,
             (self.revision or "main") if self.checkpoint is None else self.checkpoint,
         )
 
@@ -62,6 +65,10 @@ def diff_request(
     base_revision: str | None = None,
     layers: str | Sequence[int] | None = None,
     n_heads: int | None = None,
+    stack: str | None = None,
+    layout: Any = None,
+    weights: str | None = None,
+    base_weights: str | None = None,
     force: bool = False,
 ) -> Request:
     """Store the exact update from `base` to `source` in `weight_changes`, unless it is up to date.
@@ -69,13 +76,16 @@ def diff_request(
     Each is a Hub id, a model folder, a weights file, a `torch.nn.Module` or a state dict. One that the
     warehouse already holds keeps the names that it has there, unless you give others.
     """
-    store, options = Store(warehouse), make_options(layers=layers, n_heads=n_heads)
-    sides = (
-        Side(_located(source, revision, n_heads), revision, model, checkpoint),
-        Side(_located(base, base_revision, n_heads), base_revision, base_model, base_checkpoint),
-    )
-    tuned, original = (_as_stored(store, side) for side in sides)
-    return _request(store, tuned, original, options, force)
+    store, shared = Store(warehouse), {"layers": layers, "n_heads": n_heads, "stack": stack, "layout": layout}
+
+    def side(given: Any, choice: str | None, revision: str | None, *names: str | None) -> Side:
+        options = make_options(**shared, weights=choice)
+        is_live = not isinstance(given, str | os.PathLike)
+        located = LiveModel(given, None, options) if is_live else locate(given, revision, choice)
+        return _as_stored(store, Side(located, options, revision, names[0], names[1]))
+
+    tuned = side(source, weights, revision, model, checkpoint)
+    return _request(store, tuned, side(base, base_weights, base_revision, base_model, base_checkpoint), force)
 
 
 ingest_diff = as_command(diff_request, "ingest_diff")
@@ -86,14 +96,16 @@ def entry_request(store: Store, keys: Mapping[str, Any], force: bool) -> Request
 
     def side(source: Path | str, prefix: str) -> Side:
         revision, model, checkpoint = (keys.get(prefix + key) for key in ("revision", "model", "checkpoint"))
-        located = locate(source, revision) if isinstance(source, Path) else locate_on_hub(source, revision)
-        return Side(located, revision, model, checkpoint)
+        choice = keys.get(prefix + "weights")
+        options = make_options(weights=choice, **{key: keys.get(key) for key in _SHARED})
+        if isinstance(source, Path):
+            return Side(locate(source, revision, choice), options, revision, model, checkpoint)
+        return Side(locate_on_hub(source, revision, choice), options, revision, model, checkpoint)
 
-    options = make_options(layers=keys.get("layers"), n_heads=keys.get("n_heads"))
-    return _request(store, side(keys["source"], ""), side(keys["base"], "base_"), options, force)
+    return _request(store, side(keys["source"], ""), side(keys["base"], "base_"), force)
 
 
-def _request(store: Store, tuned: Side, base: Side, options: Options, force: bool) -> Request:
+def _request(store: Store, tuned: Side, base: Side, force: bool) -> Request:
     """Return the request for two located checkpoints. The job is named after its base."""
     (model, checkpoint), (base_model, base_checkpoint) = tuned.place, base.place
     check_name(base_model, "base model")
@@ -109,19 +121,16 @@ def _request(store: Store, tuned: Side, base: Side, options: Options, force: boo
         )
     if not base.is_named:
         _refuse_other_base(store, base, digest, earlier)
-    origin = {"source": base.source.origin, "revision": base.source.revision}
-    settings = {"version": _VERSION, "layers": options.layers and list(options.layers)}
     unit = DiffUnit(
         model=model,
         checkpoint=checkpoint,
         origin=tuned.source.origin,
         revision=tuned.source.revision,
-        wanted={key: settings | {"n_heads": options.n_heads, "base": origin}},
+        wanted={key: _settings(tuned.options, base)},
         guard=None if tuned.is_named else Guard("checkpoint", "--model", "both --model and --checkpoint"),
-        tuned=tuned.source,
+        tuned=tuned,
         base=base,
         base_memo={"base_stamp": stamp, "base_digest": digest},
-        options=options,
     )
     return Request(store, model, [unit], force)
 
@@ -130,45 +139,49 @@ def _request(store: Store, tuned: Side, base: Side, options: Options, force: boo
 class DiffUnit(Unit):
     """Its input, to the engine, is the tuned checkpoint. The base enters the fingerprint by its content."""
 
-    tuned: Source
+    tuned: Side
     base: Side
     base_memo: dict[str, str]
-    options: Options
 
     def read_digest(self) -> str:
-        return self.tuned.digest()
+        return self.tuned.source.digest()
 
     def stamp(self) -> str:
-        return self.tuned.stamp()
+        return self.tuned.source.stamp()
 
     def fingerprint(self, key: JobKey) -> str:
         return fingerprint(self.digest, {**self.wanted[key], "base": self.base_memo["base_digest"]})
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
         from eigenhouse.ingest.analyzers.spectra.updates import measure_updates
+        from eigenhouse.ingest.models.weights.remarks import other_sets
 
-        tuned, base = self._open(self.tuned), self._open(self.base.source)
+        tuned, base = self._open(self.tuned), self._open(self.base)
         ahead()
         names = dict(zip(("base_model", "base_checkpoint"), self.base.place, strict=True))
-        result = measure_updates(tuned, base, self.options.layers, **names)
+        result = measure_updates(tuned, base, self.tuned.options.layers, **names)
         against = "Against {} at {}: ".format(*self.base.place)
+        of_base = [one._replace(message=f"In the base: {one.message}") for one in other_sets(base._contents)]
+        findings = [*result.findings, *other_sets(tuned._contents), *of_base]
         job = self.job(
             self.todo[0],
             result.rows,
             self.base_memo | {"built_in": True},
             checkpoint_facts=tuned.facts,
-            findings=[finding._replace(message=against + finding.message) for finding in result.findings],
+            findings=[finding._replace(message=against + finding.message) for finding in findings],
         )
-        for source, stamp in ((self.tuned, self.memo["stamp"]), (self.base.source, job.memo["base_stamp"])):
+        stamps = self.memo["stamp"], self.base_memo["base_stamp"]
+        for source, stamp in zip((self.tuned.source, self.base.source), stamps, strict=True):
             if source.stamp() != stamp:
                 raise EigenhouseError(
                     f"{source.origin} changed while it was being read. Ingest it once it is written."
                 )
         yield job
 
-    def _open(self, source: Source) -> Weights:
+    def _open(self, side: Side) -> Weights:
+        source = side.source
         try:
-            weights = Subject(source, self.options).weights
+            weights = Subject(source, side.options).weights
             if not any(matrix.is_update for matrix in weights.matrices()):
                 return weights
         except EigenhouseError:
@@ -182,9 +195,15 @@ class DiffUnit(Unit):
         )
 
 
-def _located(source: Any, revision: str | None, n_heads: int | None) -> Source:
-    is_live = not isinstance(source, str | os.PathLike)
-    return LiveModel(source, None, ModelOptions(n_heads=n_heads)) if is_live else locate(source, revision)
+def _settings(tuned: Options, base: Side) -> dict[str, Any]:
+    settings = {"version": _VERSION, **recorded(tuned, ("layers", "n_heads", "stack", "weights"))}
+    if tuned.layout is not None:  # it counts by what it says
+        from eigenhouse.ingest.models.architectures.own_layout import read_layout
+
+        settings["layout"] = read_layout(tuned.layout).digest
+    if base.options.weights is not None:
+        settings["base_weights"] = base.options.weights
+    return settings | {"base": {"source": base.source.origin, "revision": base.source.revision}}
 
 
 def _as_stored(store: Store, side: Side) -> Side:
@@ -193,7 +212,12 @@ def _as_stored(store: Store, side: Side) -> Side:
         return side
     origin, stamp = side.source.origin, side.source.stamp()
     jobs = (job for job in store.listing().manifests if job.source == origin)
-    places = {job.key[:2] for job in jobs if job.memo.get("stamp") == stamp}
+    choices = {"stack": side.options.stack, "weights": side.options.weights, "random_init": None}
+    places = {
+        job.key[:2]
+        for job in jobs
+        if job.memo.get("stamp") == stamp and all(job.settings.get(n) == v for n, v in choices.items())
+    }
     if len(places) != 1 or side.place in places:
         return side
     model, checkpoint = places.pop()

@@ -56,7 +56,7 @@ INHERITED = {
     "sweeps": [*_MEASURED, *_CHOICE],
     "captures": [*LABELS, "layers", "n_heads", "device"],
     "results": [*LABELS],
-    "diffs": [*LABELS, "layers", "n_heads"],
+    "diffs": [*LABELS, "layers", "n_heads", "stack", "layout"],
 }
 FAMILY = {**_MEASURED, **_CHOICE, **dict.fromkeys(SOURCES, _ENTRIES)}
 

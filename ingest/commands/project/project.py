@@ -167,7 +167,7 @@ class _Reader:
             else self._path_or_id(given, "source", of_dataset=kind == "captures")
         )
         if kind == "diffs":
-            given["base"] = self._path_or_id(given, "base", of_dataset=False)
+            given = self._with_paths(given) | {"base": self._path_or_id(given, "base", of_dataset=False)}
         phases = [name.strip() for listed in given.pop("phases", ()) for name in listed.split(",")]
         for what, name in [
             *(("phase", phase) for phase in phases),

@@ -243,3 +243,13 @@ def test_a_project_entry(tmp_path):
         ("base", 17, 0.1),
         ("tuned", 17, 0),
     ]
+
+
+def test_two_sets_of_weights_in_one_file_and_two_number_types(tmp_path):
+    average = {name: (1.5 * values).bfloat16() for name, values in llama_state().items()}
+    torch.save({"model": llama_state(), "ema": average}, file := tmp_path / "last.pt")
+    ingest_diff(file, base=file, weights="ema", n_heads=4)
+    assert fetch("select model, base_model, relative_change from changes_by_model") == [
+        ("last-ema", "last", pytest.approx(0.5, rel=0.01))
+    ]
+    assert "bfloat16 and its base in float32" in kinds()["dtypes_differ"]

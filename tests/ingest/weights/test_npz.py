@@ -19,7 +19,7 @@ from tests.support.models import tiny_model
 from tests.support.rows import fetch
 
 ARRAYS = {"sv_W_E": np.array([3.0, 1.0]), "sv_W_Q": np.array([[2.0, 2.0], [1.0, 0.0]])}
-ROWS = """select * exclude (tensor_name, tensor_hash), phase, step from weight_spectra
+ROWS = """select * exclude (tensor_name, tensor_hash, sketch), phase, step from weight_spectra
     join (select model, checkpoint, phase, step from checkpoints) using (model, checkpoint) order by all"""
 
 
