@@ -40,7 +40,7 @@ def path(colour: str, shares: Sequence[float], walk_shares: Sequence[float]) -> 
             "curve:N", title=None, scale={"domain": curves, "range": [colour, MUTED]}, legend=key
         ),
         strokeDash=alt.StrokeDash(
-            "curve:N", scale={"domain": curves, "range": [[1, 0], [3, 4]]}, legend=None
+            "curve:N", scale={"domain": curves, "range": [[1, 0], [3, 4]]}, legend=key, title=None
         ),
     )
     run = both.transform_filter(f"datum.curve == '{curves[0]}'")
@@ -51,7 +51,7 @@ def path(colour: str, shares: Sequence[float], walk_shares: Sequence[float]) -> 
         run.transform_joinaggregate(first="min(ordinal)", last="max(ordinal)")
         .transform_filter("datum.ordinal == datum.first || datum.ordinal == datum.last")
         .transform_calculate(end="datum.ordinal == datum.first ? 'First' : 'Last'")
-        .mark_text(dy=-12)
+        .mark_text(dy=14)
         .encode(text="end:N")
     )
     return finish(alt.layer(lines, dots, ends).properties(height=_HEIGHT))
