@@ -44,6 +44,7 @@ def _checkpoint_facts(snapshot: Snapshot) -> Rows:
                 "revision": manifest.revision,
                 "published_at": manifest.published_at,
                 "restarted_at": manifest.memo.get("restarted_at"),
+                "weights_since": manifest.memo.get("weights_since"),
                 "highest_layer": manifest.highest_layer,
             }
 
@@ -96,7 +97,7 @@ CATALOG_INPUTS = {
         {c.name: c.type for c in JOBS.columns if c.name != "job_key"} | {"own_tables": "varchar[]"}, _jobs
     ),
     "internal.stored_checkpoint_facts": CatalogInput(
-        _text("model", "checkpoint", "source", "revision", "published_at", "restarted_at")
+        _text("model", "checkpoint", "source", "revision", "published_at", "restarted_at", "weights_since")
         | _FACT_TYPES
         | {"highest_layer": "integer"},
         _checkpoint_facts,

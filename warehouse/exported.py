@@ -136,7 +136,7 @@ class ExportedFile:
             versions=json.loads(job["versions"]),
             findings=findings,
             custom_tables=tuple(own.values()),
-            memo={"restarted_at": facts.get("restarted_at")},
+            memo={name: facts.get(name) for name in ("restarted_at", "weights_since")},
         )
 
     def _read_settings(self) -> ProjectSettings:

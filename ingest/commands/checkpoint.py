@@ -103,6 +103,11 @@ def _obstacle(source: Source, options: Options) -> str | None:
     return None
 
 
+def variant_of(options: Options) -> dict[str, Any]:
+    """Return the settings that make different models of the same files."""
+    return {name: getattr(options, name) for name in ("random_init", "weights", "stack")}
+
+
 def default_model_name(source_name: str, options: Options) -> str:
     """Return the name for a model that was given none. A stack, set or untrained twin has its own."""
     chosen = options.weights and re.sub(r"[^\w.-]+", "-", options.weights)
@@ -116,7 +121,7 @@ class CheckpointUnit(Unit):
 
     source: Source
     passes: Sequence[Pass]
-    seed: int | None = None
+    variant: dict[str, Any]  # see `variant_of`
     run_holds: Callable[[str], bool] | None = None  # of a sweep: whether a stored source is part of its run
     probe_files: dict[str, bytes] = field(default_factory=dict)  # on the way to a worker
     is_whole_checkpoint = True
@@ -134,7 +139,7 @@ class CheckpointUnit(Unit):
                 wanted[key] = job_settings(analyzer, one.options) | probe
                 if "layout" in wanted[key]:  # it counts by what it says, as a probe does
                     wanted[key]["layout"] = _layout_digest(one.options)
-        seed = given.setdefault("seed", passes[0].options.random_init if passes else None)
+        seed = given.setdefault("variant", passes and variant_of(passes[0].options))["random_init"]
         origin = source.origin if seed is None else f"{source.origin} (untrained, seed {seed})"
         given |= {"model": model, "checkpoint": checkpoint, "origin": origin, "revision": source.revision}
         named = [one.options.probe for one in passes if one.options.probe]
@@ -152,16 +157,18 @@ class CheckpointUnit(Unit):
         return fingerprint(self.digest, {**settings, "probe": key.probe and settings["probe"]["digest"]})
 
     def owns(self, stored: Manifest) -> bool:
-        if self.run_holds is None:
-            return super().owns(stored)
-        return self.run_holds(stored.source) and stored.settings.get("random_init") == self.seed
+        is_here = super().owns(stored) if self.run_holds is None else self.run_holds(stored.source)
+        return is_here and self._is_same_variant(stored)
 
     def matches(self, stored: Manifest) -> bool:
-        if stored.settings.get("random_init") == self.seed and super().matches(stored):
+        if self._is_same_variant(stored) and super().matches(stored):
             return True
         # The same weights in other files. A sweep does not download a checkpoint to find that out.
         known = stored.checkpoint_facts.get("weights_hash")
         return self.run_holds is None and known is not None and known == self._weights_hash
+
+    def _is_same_variant(self, stored: Manifest) -> bool:
+        return all(stored.settings.get(name) == value for name, value in self.variant.items())
 
     def settles_for(self, stored: Manifest) -> bool:
         # What `all` left out is tried again once it is named, so that the user is told.
@@ -301,7 +308,9 @@ class CheckpointUnit(Unit):
 
     @functools.cached_property
     def _download(self) -> Download:
-        return Download(self.source, keep=self.run_holds is None, needs_weights=self.seed is None)
+        return Download(
+            self.source, keep=self.run_holds is None, needs_weights=self.variant["random_init"] is None
+        )
 
     @functools.cached_property
     def _weights_hash(self) -> str | None:

@@ -10,7 +10,9 @@ from typing import Any
 from eigenhouse.ingest.analyzers.options import Options
 from eigenhouse.ingest.models.architectures.families import FAMILIES
 from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.options import ProbeOptions
 from eigenhouse.ingest.probes.identity import ProbeInput, locate_probe
+from eigenhouse.ingest.settings import built
 from eigenhouse.ingest.sources import files
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.hub import HubSource, locate_in_cache
@@ -59,7 +61,7 @@ def _ran_wrongly(job: Manifest, source: Source, options: Options) -> bool:
     if (
         options.dataset is not None
         and options.dataset_column is None
-        and _chose_wrongly(locate_probe(options), options)
+        and _chose_wrongly(locate_probe(options), built(ProbeOptions, vars(options)))
     ):
         return True
     if isinstance(source, LiveModel):
@@ -85,7 +87,7 @@ def _has_faulty_pattern(folder: Path) -> bool:
 
 
 @functools.lru_cache(maxsize=8)  # a sweep asks for every checkpoint
-def _chose_wrongly(probe: ProbeInput, options: Options) -> bool:
+def _chose_wrongly(probe: ProbeInput, options: ProbeOptions) -> bool:
     if probe.path is None:  # a rerun must not need the Hub's datasets
         return False
     from eigenhouse.ingest.foreign import explained

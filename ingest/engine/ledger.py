@@ -70,7 +70,8 @@ class Ledger:
 
     def _store(self, unit: Unit, job: Job, *, is_first: bool) -> None:
         request, store, key = self.request, self.request.store, job.key
-        old, displaced = store.manifest(key), list[JobKey]()
+        beside, displaced = store.jobs_of(key.model, key.checkpoint), list[JobKey]()
+        old = next((one for one in beside if one.key == key), None)
 
         def check() -> list[JobKey]:
             displaced[:] = displaced_by(request, unit, store.jobs_of(key.model, key.checkpoint), job)
@@ -83,6 +84,11 @@ class Ledger:
         if is_first:
             place(request, unit)
         memo = {**job.memo, "corrections": len(CORRECTIONS)}
+        # Measuring a checkpoint again does not make it part of a later run.
+        if weights := job.checkpoint_facts.weights_hash:
+            alike = (one for one in beside if one.weights_hash == weights)
+            times = (one.memo.get("weights_since") or one.published_at for one in alike)
+            memo["weights_since"] = min(times, default=None)
         resaved = old is not None and unit.owns(old) and has_other_weights(job, old)
         if unit.step is not None and (resaved or (request.restarted and old is None)):
             memo["restarted_at"], self.shows_restart = self._began, True

@@ -48,6 +48,8 @@ def refuse_rivals(request: Request, claims: dict[Any, tuple[str, Any]]) -> None:
         own |= {key: (source, settings) for key, settings in unit.wanted.items()}
         if unit.is_whole_checkpoint:
             own[str(unit)] = source, None
+        if unit.guard and unit.guard.scope == "model":  # a default name stands for one whole run
+            own[unit.model] = str(request.origin), None
     for place, (source, settings) in own.items():
         first, first_settings = claims.get(place, (source, settings))
         if (first, first_settings) != (source, settings):
@@ -78,8 +80,9 @@ def _refuse_other_source(request: Request, unit: Unit, stored: Sequence[Manifest
 def _already_stored(other: Manifest, unit: Unit, guard: Guard, remedy: str) -> Failure:
     table = other.key.analyzer.removeprefix(METADATA_PREFIX)
     what = f"The table {table}" if unit.model is None else f"{other.key.model} at {other.key.checkpoint}"
+    ours = "another stack or set of its weights" if other.source == unit.origin else unit.origin
     return Failure(
-        f"{what} is already stored from {other.source}, and this is {unit.origin}. To keep both, pass "
+        f"{what} is already stored from {other.source}, and this is {ours}. To keep both, pass "
         f"{guard.to_keep} with another name. To {remedy}."
     )
 

@@ -123,6 +123,7 @@ class Request:
     rehearse: bool = (
         False  # compute everything once before storing anything, so that one bad file stores none
     )
+    origin: str | None = None  # of a run: its folder or repo
     restarted: bool = False  # its folder shows that the run began again
     phases: Sequence[str] = ()  # these come first, in this order,
     last_phases: Sequence[str] = ()  # and these last

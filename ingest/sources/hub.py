@@ -52,10 +52,13 @@ class HubSource:
         return config_in(self._download(["config.json"])) if "config.json" in self.files else {}
 
     def stamp(self) -> str:
-        return self.revision
+        return self.digest()
 
     def digest(self) -> str:
-        return self.revision
+        # The cache may hold only a set that --weights once chose, which must not pass for the commit's own.
+        held = weight_files(self.files) if self.cache_only and self.choice is None else []
+        is_usual = all(name.startswith(("model.", "model-", "pytorch_model")) for name in held)
+        return self.revision if is_usual else f"{self.revision}/{held[0]}"
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
         names = describing_files(self.files, tokenizer=tokenizer, choice=self.choice)

@@ -6,7 +6,7 @@ with facts as (
         model,
         checkpoint,
         arg_max(
-            columns(* exclude (model, checkpoint, published_at, restarted_at, highest_layer)),
+            columns(* exclude (model, checkpoint, published_at, restarted_at, weights_since, highest_layer)),
             (coalesce(weights_hash, architecture) is not null, published_at)
         )
     from internal.stored_checkpoint_facts

@@ -5,7 +5,7 @@ with dated as (
         model,
         checkpoint,
         ordinal,
-        max(try_cast(published_at as timestamp)) as published_at,
+        max(try_cast(coalesce(weights_since, published_at) as timestamp)) as published_at,
         max(try_cast(restarted_at as timestamp)) as restarted_at
     from internal.stored_checkpoint_facts
     inner join checkpoints using (model, checkpoint)

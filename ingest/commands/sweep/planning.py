@@ -6,7 +6,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from eigenhouse.ingest.analyzers.options import Options
-from eigenhouse.ingest.commands.checkpoint import CheckpointUnit, Pass, default_model_name, make_pass
+from eigenhouse.ingest.commands.checkpoint import (
+    CheckpointUnit,
+    Pass,
+    default_model_name,
+    make_pass,
+    variant_of,
+)
 from eigenhouse.ingest.commands.sweep.folder import Folder, require_weights
 from eigenhouse.ingest.commands.sweep.found import Found, in_training_order, matching, warn_of_mixed_units
 from eigenhouse.ingest.commands.sweep.grid import every_nth
@@ -67,6 +73,7 @@ def sweep_request(
     return Request(
         *(store, name, units, force),
         is_run=True,
+        origin=series.origin,
         restarted=_has_restarted(
             units, [job for job in stored if job.key.checkpoint not in names], taken, known
         ),
@@ -120,7 +127,7 @@ def _units(
             problem=Damaged(problem) if problem else None,
             phase=one.phase,
             step=one.step,
-            seed=options[0].random_init,
+            variant=variant_of(options[0]),
             run_holds=series.holds,
         )
         units.append(unit)

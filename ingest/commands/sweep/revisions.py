@@ -49,9 +49,8 @@ class Revisions:
         listed = self._flag_duplicates(new, choice)
         # A few revisions speak for all: listing each would spend a rerun's rate limit on nothing.
         sample = dict.fromkeys(commits[index] for index in (-1, 0, len(commits) // 2))
-        runnable = any(
-            is_runnable(listed.get(commit) or resolve(self.origin, commit)[1], choice) for commit in sample
-        )
+        listed |= {commit: resolve(self.origin, commit)[1] for commit in sample if commit not in listed}
+        runnable = any(is_runnable(listed[commit], choice) for commit in sample)
         return [
             HubSource(self.origin, commit, runnable, checkpoint.entry, listed.get(commit), choice=choice)
             for checkpoint, commit in zip(chosen, commits, strict=True)

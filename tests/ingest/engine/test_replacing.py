@@ -74,10 +74,28 @@ def test_a_restart_names_the_checkpoints_left_from_the_old_run(tmp_path, cli, st
     said = cli("ingest", "sweep", run).err
     for text in (said, warned("restarted")):
         assert "checkpoint-300" in text and "checkpoint-400" in text
-    ingest_sweep(run, force=True, match=named(*steps))
+    ingest_sweep(run, force=True)  # which measures any old ones again
     assert warned("restarted")
     ingest_sweep(save_run(run, named(300, 400), seed=2))
     assert not warned("restarted")
+
+
+def test_two_runs_of_one_command_never_share_a_default_name(tmp_path):
+    for seed, folder in enumerate("ab"):
+        save_run(tmp_path / folder / "checkpoints", named(seed), seed)
+    (tmp_path / "eigenhouse.toml").write_text('families.f.sweeps = ["a/checkpoints", "b/checkpoints"]')
+    assert "would be stored as checkpoints" in run_project(tmp_path).failed["checkpoints"]
+    assert stored_order() == named(0)
+
+
+def test_another_set_of_the_same_files_does_not_replace_a_runs_weights(tmp_path, refused):
+    import torch
+
+    (run := tmp_path / "run").mkdir()
+    torch.save({"model": tiny_model().state_dict(), "ema": tiny_model(seed=1).state_dict()}, run / "step1.pt")
+    ingest_sweep(run, model="m", n_heads=4)
+    flags = ["--model", "m", "--n-heads", 4, "--weights", "ema"]
+    assert "another stack or set of its weights" in refused("ingest", "sweep", run, *flags)
 
 
 def test_checkpoints_that_arrive_out_of_order_or_rotate_are_no_restart(tmp_path):

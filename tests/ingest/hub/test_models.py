@@ -156,3 +156,14 @@ def test_a_refused_ingest_leaves_the_cached_model_usable(hub, folder, tmp_path, 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert ingest_model(hub.repo, only="weights").skipped
     assert fetch("select revision from checkpoints") == [(first,)]
+
+
+def test_a_cached_set_of_weights_never_passes_for_the_repos_own(hub, folder, tmp_path, monkeypatch):
+    shutil.copy(save_model(tmp_path / "other", seed=1) / "model.safetensors", folder / "ema.safetensors")
+    hub.push(folder)
+    ingest_model(hub.repo, weights="ema.safetensors", only="weights")
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        ingest_model(hub.repo, only="weights")
+    assert ingest_model(hub.repo, only="weights").stored
+    assert fetch("select count(distinct weights_hash) from checkpoints") == [(2,)]
