@@ -16,7 +16,7 @@ from eigenhouse.ingest.models.architectures.running import layer_list
 from eigenhouse.ingest.models.running import memory
 from eigenhouse.ingest.models.running.batches import BATCH_TOKENS
 from eigenhouse.ingest.options import ModelOptions, parse_size
-from eigenhouse.ingest.probes.identity import locate_probe
+from eigenhouse.ingest.probes.identity import DEFAULT_CONTEXT, locate_probe
 from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -75,11 +75,8 @@ def place(
 ) -> Placement:
     """Return the fastest placement that fits, or refuse. Only stored, plain weights are `divisible`."""
     budget = None if options.max_memory is None else parse_size(options.max_memory)
-    kind, size, context = (
-        "cpu" if device.type == "cpu" else "gpu",
-        weights.dtype.itemsize,
-        locate_probe(options).context,
-    )
+    kind, size = "cpu" if device.type == "cpu" else "gpu", weights.dtype.itemsize
+    context = options.context or (locate_probe(options).context if options.token_ids else DEFAULT_CONTEXT)
     per_token, usual = outline.per_token * size, max(BATCH_TOKENS[kind], context)
     room = memory.room(device, budget)
     whole = weights.n_bytes + held_bytes + usual * per_token
@@ -94,6 +91,8 @@ def place(
     fixed = (outline.n_parameters - sum(outline.layers.values())) * size + held_bytes + 3 * layer // 2
     n_tokens = int(min(((1 - _SPARE) * room - fixed) // per_token, max(_MOST_TOKENS[kind], context)))
     if n_tokens < context:
+        if budget is None and weights.n_bytes + held_bytes <= room and not stages:
+            return Placement()  # the size of a forward pass is a guess, which is no ground to refuse
         needed = (fixed + context * per_token) / (1 - _SPARE)
         raise memory.refusal(weights, needed, device, budget, "even a layer at a time")
     places = ["disk"] * len(outline.layers)
