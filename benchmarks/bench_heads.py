@@ -14,13 +14,13 @@ EVERY = {"analyzers": "all", "only": "activations", "device": "cpu", "force": Tr
 
 
 def run(scratch: Path) -> Iterator[Row]:
-    (ours, forward, scripts), peak = isolated(_race, scratch)
+    (ours, forward, scripts), peak = isolated(_race, scratch / "all")
     name = "all activation analyzers on SmolLM2-135M, 8 x 512"
     yield Row(f"{name}, against a forward pass with its loss", ours, forward, at_most=2, peak_mb=peak)
     yield Row(f"{name}, against separate scripts", ours, scripts, at_most=1 / 1.5)
     short, long = (isolated(_windowed, scratch, context)[0] for context in (4096, 32768))
     yield Row("sliding window: memory of the pass at 32k tokens and at 4k", long, short, unit="MB", at_most=8)
-    (whole, _), (streamed, held) = (isolated(_large, scratch, size)[0] for size in (None, "2.5GB"))
+    (whole, _), (streamed, held) = (isolated(_large, scratch / "large", size)[0] for size in (None, "2.5GB"))
     yield Row("SmolLM2-1.7B, 4 x 256, a layer at a time against a whole load", streamed, whole, at_most=1.25)
     yield Row("SmolLM2-1.7B under --max-memory 2.5GB: anonymous memory", held, unit="MB", at_most=2500)
 
@@ -50,8 +50,8 @@ def _windowed(scratch: Path, context: int) -> float:
         MistralConfig(vocab_size=260, num_hidden_layers=2, sliding_window=1024, **sizes)
     )
     np.save(ids := scratch / "long.npy", np.random.default_rng(0).integers(4, 260, (1, context)))
-    ingest_model(model, warehouse=scratch, token_ids=ids, context=64, probe="warm", **EVERY)
-    _, before, peak = _watched(model, warehouse=scratch, token_ids=ids, probe="long", **EVERY)
+    ingest_model(model, warehouse=scratch / "long", token_ids=ids, context=64, probe="warm", **EVERY)
+    _, before, peak = _watched(model, warehouse=scratch / "long", token_ids=ids, probe="long", **EVERY)
     return peak - before
 
 

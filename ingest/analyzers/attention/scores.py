@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,14 +21,6 @@ _FEWEST_ROWS = 16
 def n_bins(length: int) -> int:
     """Return how many doubling bins, from 0, 1 and 2 to 3 on, hold the distances within a sequence."""
     return (length - 1).bit_length() + 1
-
-
-@functools.lru_cache(maxsize=2)
-def _distance_table(length: int, device: torch.device) -> Tensor:
-    """Return each offset's distance and one-hot bin. Row `length - 1 - t + s` is of query t and key s."""
-    distance = torch.arange(1 - length, length).abs()
-    bins = torch.nn.functional.one_hot(torch.frexp(distance.double()).exponent.long(), n_bins(length))
-    return torch.cat([distance[:, None], bins], dim=1).float().to(device)
 
 
 class Plan:
@@ -66,7 +57,7 @@ class Sums:
 
 def sum_scores(sequence: Sequence, plan: Plan) -> Sums:
     """Return the sums behind `head_attention` and `attention_by_distance`."""
-    n_heads, table = len(sequence.q), _distance_table(plan.length, plan.rows.device)
+    n_heads, reaches = len(sequence.q), 2 ** torch.arange(n_bins(plan.length), device=plan.rows.device)
     size = max(_BLOCK_LOGITS // (n_heads * plan.length), _FEWEST_ROWS)
     means, binned, tops = [], [], []
     for start in range(0, len(plan.rows), size):
@@ -80,12 +71,15 @@ def sum_scores(sequence: Sequence, plan: Plan) -> Sums:
         found = [flat.index_select(1, own - 1) * share, first, flat.index_select(1, own) * share]
         found += [flat.index_select(1, at_copies + step) * of_copies for step in (0, 1)]
         found.append((mass * total.log() - logs.mul_(raw).sum(-1)) * share)
+        distance = (rows[:, None].float() - torch.arange(width, device=rows.device).float()).abs_()
+        found.append(torch.mul(raw, distance, out=logs).sum(-1) * share)
+        # The mass within each reach of a query is the difference of two running sums.
         raw[..., 0] = 0
-        features = table.unfold(0, width, 1).mT.index_select(0, plan.length - 1 - rows)
-        by_row = torch.bmm(raw.transpose(0, 1), features).transpose(0, 1) * share[..., None]
-        found.append(by_row[..., 0] + first * rows)
+        ends = torch.cat([rows[:, None] + reaches - 1, rows[:, None] - reaches], dim=1).clamp_(0, width - 1)
+        upper, lower = raw.cumsum_(-1).gather(-1, ends.expand(n_heads, -1, -1)).chunk(2, dim=-1)
+        in_bins = (upper - lower).diff(prepend=torch.zeros_like(upper[..., :1]))
         means.append(torch.stack([values.sum(-1) for values in found]))
-        binned.append(by_row[..., 1:].sum(1))
+        binned.append((in_bins * share[..., None]).sum(1))
         tops.append(top)
     sums = (torch.stack(parts).cpu().double().sum(0) for parts in (means, binned))
     return Sums(next(sums), next(sums), torch.stack(tops).amax(0).cpu().double())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -127,11 +128,15 @@ def placing(folder: Path, placement: Placement) -> Iterator[tuple[dict[str, Any]
         )
     log.info("The model does not fit in memory, so it runs a layer at a time from its files.")
     scratch = tempfile.TemporaryDirectory(prefix="eigenhouse-")
+    theirs = logging.getLogger("accelerate.big_modeling")  # it warns of the very thing that is asked for
+    was_off, theirs.disabled = theirs.disabled, True
     try:
         yield {"device_map": placement.device_map, "offload_folder": scratch.name}, loaded
     except BaseException:
         scratch.cleanup()
         raise
+    finally:
+        theirs.disabled = was_off
     if any(Path(scratch.name).glob("*.safetensors")):
         log.warning(
             "transformers rearranges some of these weights, so %s holds them while it runs.", scratch.name
