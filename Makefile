@@ -19,7 +19,7 @@ report: install
 	$(BIN)/eigenhouse report
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 quick: install
 	$(BIN)/pytest -q -n 2 -m 'not slow and not hub and not browser' $(QUICK)

@@ -27,6 +27,17 @@ def test_every_grain_is_a_unique_key(warehouse):
     attention = {"head_attention": [at], "head_plasticity": [at | {"bucket": 1}]}
     attention |= {"attention_by_distance": [at | {"min_distance": 0}], "residual_spectra": [{"layer": 0}]}
     put("a", "step10", "second", analyzer="others", probe_loss=[{"bucket": 0}], **attention)
+    for step in (1, 2):
+        sketched = spectrum("W_in", 1.0, 0, singular_values=[1.0], sketch=[float(step)] * 251)
+        put("c", f"step{step}", step=step, weight_spectra=[sketched], facts={"n_layers": 1})
+    change = {"base_model": "c", "base_checkpoint": "step1", "layer": 0, "matrix": "W_in", "change_norm": 1.0}
+    put(
+        "c",
+        "step2",
+        None,
+        analyzer="diff",
+        weight_changes=[change | {"tied": False, "base_norm": 2.0, "relative_change": 0.5}],
+    )
     store_table("log", "model,step,loss\na,0,3\na,7,2\na,7,1\n")
     store_table("runs", "model,lr\na,0.1\nb,0.1\n")
     with connect() as connection:
@@ -136,7 +147,9 @@ def test_only_the_views_about_spectra_read_them():
     views = [name for name, found in definitions().items() if found.kind == "views"]
     with connect() as connection:
         plans = {view: str(connection.sql(f"explain (format json) from {view}").fetchall()) for view in views}
-    assert [view for view in views if "singular_values" in plans[view]] == ["mean_spectra", "weight_metrics"]
+    of_norms = {"checkpoint_distances", "movement_by_checkpoint", "transitions", "weight_movement"}
+    reading = {view for view in views if "singular_values" in plans[view]}
+    assert reading == {"mean_spectra", "weight_metrics", *of_norms}
 
 
 def test_head_types():
