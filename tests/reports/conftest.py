@@ -28,7 +28,7 @@ def study(tmp_path_factory):
     """The report of `publish_study`, with a loss curve and the example page, in an awkward folder."""
     root = tmp_path_factory.mktemp("study")
     publish_study(root / "warehouse")
-    (root / "curve.csv").write_text("step,loss,test_acc,lr\n0,4,0.1,3\n5,9,9,9\n10,2,,2\n100,0.01,0.9,1\n")
+    (root / "curve.csv").write_text("step,loss,test_acc,lr\n0,4,0.1,3\n5,9,,9\n10,2,,2\n100,0.01,0.9,1\n")
     ingest_metadata(root / "curve.csv", warehouse=root / "warehouse", model="run")
     index = build_report(root / "it's a report (1)", warehouse=root / "warehouse", pages=EXAMPLE)
     return Built(root / "warehouse", index.parent)
