@@ -1,10 +1,11 @@
 """Building a report."""
 
+import importlib
 import logging
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +95,9 @@ def _build(whole: Reader, request: _Request) -> None:
         if request.figures is not None:
             figures = stack.enter_context(drafting(request.figures, "figures", remove_stale=False))
         site = Site(draft, request.title, warnings.result, models, planned)
+        # Arrow imports pandas on first use. In a thread, Altair could meet it half imported.
+        with suppress(ImportError):
+            importlib.import_module("pandas")
         pool = ThreadPoolExecutor(_PAGES_AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
         script = pool.submit(chart_script) if planned[1:] else None

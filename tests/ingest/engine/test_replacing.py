@@ -142,7 +142,7 @@ def test_every_keeps_its_grid_as_old_checkpoints_disappear(tmp_path, kept, betwe
 def test_an_import_cannot_contradict_a_measured_model(files, cli, refused, row, flags, said):
     ingest_model(files / "first/tiny", only="weights")
     facts = fetch("from checkpoints")
-    (files / "qk.csv").write_text(f"{HEADER}other,0,0,0,0.4,0.8,0.1\ntiny,{row},0,0.4,0.8,0.1\n")
+    (files / "qk.csv").write_text(f"{HEADER}other,1,0,0,0.4,0.8,0.1\ntiny,{row},0,0.4,0.8,0.1\n")
     assert f"has {said}, but tiny at main was measured" in refused(
         "ingest", "results", files / "qk.csv", *flags
     )
