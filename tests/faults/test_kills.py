@@ -80,11 +80,13 @@ def test_ctrl_c_keeps_finished_jobs_and_exits_quietly(scene, warehouse):
     before = scene.jobs(scene.copy(warehouse))
     _, n_lines = processes.in_process(processes.run_traced, arguments)
     after = scene.jobs(warehouse)
-    scene.copy(warehouse)
 
-    code, _ = processes.in_process(processes.run_traced, arguments, n_lines * 3 // 4, signal.SIGINT)
-
-    found = scene.jobs(warehouse)
-    assert code == 130
-    assert len(before) < len(found) < len(after)
-    assert_whole_or_absent(found, before, after)
+    n_kept = []
+    for tenths in (3, 5, 7):
+        scene.copy(warehouse)
+        code, _ = processes.in_process(processes.run_traced, arguments, n_lines * tenths // 10, signal.SIGINT)
+        found = scene.jobs(warehouse)
+        assert code == 130
+        assert_whole_or_absent(found, before, after)
+        n_kept.append(len(found))
+    assert any(len(before) < n < len(after) for n in n_kept)

@@ -48,9 +48,13 @@ class Revisions:
         new = {one.name: commit for one, commit in zip(chosen, commits, strict=True) if commit not in stored}
         listed = self._flag_duplicates(new, choice)
         # A few revisions speak for all: listing each would spend a rerun's rate limit on nothing.
-        sample = dict.fromkeys(commits[index] for index in (-1, 0, len(commits) // 2))
-        listed |= {commit: resolve(self.origin, commit)[1] for commit in sample if commit not in listed}
-        runnable = any(is_runnable(listed[commit], choice) for commit in sample)
+        runnable = False
+        for commit in (
+            dict.fromkeys(commits[index] for index in (0, -1, len(commits) // 2)) if commits else ()
+        ):
+            listed[commit] = listed.get(commit) or resolve(self.origin, commit)[1]
+            if runnable := is_runnable(listed[commit], choice):
+                break
         return [
             HubSource(self.origin, commit, runnable, checkpoint.entry, listed.get(commit), choice=choice)
             for checkpoint, commit in zip(chosen, commits, strict=True)
