@@ -49,11 +49,11 @@ def _timed(kind: type, method: str, times: list[float]) -> AbstractContextManage
     """Time an analyzer within the sweep itself, so that a slow spell cannot fall on one side alone."""
     analyze = getattr(kind, method)
 
-    def timed(owner: Any, argument: Any) -> Any:
+    def timed(owner: Any, *given: Any) -> Any:
         if kind is Subject:
             owner.model  # noqa: B018 (building the model counts against us)
         started = time.perf_counter()
-        results = analyze(owner, argument)
+        results = analyze(owner, *given)
         times.append(time.perf_counter() - started)
         return results
 
