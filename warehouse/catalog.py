@@ -29,6 +29,8 @@ from eigenhouse.warehouse.user_views import UserView, parse_views
 _log = logging.getLogger("eigenhouse")
 STORAGE_VERSION = "v1.4.0"  # the oldest storage format whose DuckDB also reads the views' syntax
 _MANY_JOBS = 500  # opening as many files adds about half of the start-up to a query
+# A query binds every view that it reads, so binding each one as it is defined too would double that time.
+_UNBOUND = " with (defer_binding)" if int(duckdb.__version__.partition(".")[0]) >= 2 else ""
 
 
 def built_in_names() -> list[str]:
@@ -59,6 +61,7 @@ class Catalog:
         self.view_problems: list[str] = []
         self._store = store
         self._verify = verify
+        self._unbound = "" if database else _UNBOUND  # the old storage format has no such views
         self._view_files = views
         self._requested: set[str] = set()
         self._built_in: set[str] = set()
@@ -171,7 +174,7 @@ class Catalog:
             statement = definitions()[name].statement
         for needed in mentioned(re.sub(r"--.*|'[^']*'", "", statement), built_in_names()):
             self._define_built_in(needed)
-        self.connection.execute(qualified(statement))
+        self.connection.execute(re.sub(r"^create view \S+", rf"\g<0>{self._unbound}", qualified(statement)))
         self.loaded_definitions.append(name)
 
     def _scans(self, name: str, *, own: bool = False) -> list[str]:

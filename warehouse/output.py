@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import functools
 import itertools
 import json
 import re
@@ -19,7 +18,7 @@ from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.files import replacing
 from eigenhouse.warehouse.markup import write_latex, write_markdown
 from eigenhouse.warehouse.names import quote_name, quote_text
-from eigenhouse.warehouse.spreadsheet import inert
+from eigenhouse.warehouse.spreadsheet import FORMULA, inert
 
 FORMATS = ("table", "markdown", "latex", "csv", "json", "parquet")
 _ENDINGS = {"md": "markdown", "tex": "latex"}
@@ -127,14 +126,21 @@ def _write_table(rows: DuckDBPyRelation, file: TextIO, *, is_terminal: bool) -> 
 
 
 def _write_csv(rows: DuckDBPyRelation, file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\r\n")  # with "\n" alone, a cell's "\r" would go unquoted
-    texts = [index for index, kind in enumerate(rows.types) if kind.id in ("varchar", "enum", "blob")]
-    safe = functools.lru_cache(_ROWS_AT_ONCE)(inert)  # names repeat down a column
-    writer.writerow(map(inert, rows.columns))
-    for row in map(list, _each(_as_text(rows))):
-        for index in texts:
-            row[index] = row[index] and safe(row[index])
-        writer.writerow(row)
+    """DuckDB makes the lines, since handing each cell to Python takes longer than most queries."""
+
+    def cell(number: int, kind: str) -> str:
+        text = f"#{number}"
+        if kind in ("varchar", "enum", "blob"):
+            text = f"if(regexp_matches({text}, {quote_text(FORMULA.pattern)}), '''' || {text}, {text})"
+        if _NUMBER.fullmatch(kind):
+            return text
+        quoted = f"""'"' || replace({text}, '"', '""') || '"' """
+        return f"""if(regexp_matches(#{number}, '[",\\r\\n]'), {quoted}, {text})"""
+
+    csv.writer(file, lineterminator="\r\n").writerow(map(inert, rows.columns))
+    cells = ", ',', ".join(cell(number, kind.id) for number, kind in enumerate(rows.types, 1))
+    for (line,) in _each(_as_text(rows).project(f"concat({cells})")):
+        file.write((line or '""') + "\r\n")  # readers skip an empty line
 
 
 def _write_json(rows: DuckDBPyRelation, file: TextIO) -> None:

@@ -18,7 +18,7 @@ with components as (
         mean_r_k,
         mean_explained_variance,
         'pc0_by_checkpoint' as source
-    from pc0_by_checkpoint
+    from internal.means_by_probe
     union all by name
     select
         model,
@@ -29,7 +29,7 @@ with components as (
         mean_r_k,
         mean_explained_variance,
         'position_by_depth' as source
-    from position_by_depth
+    from internal.means_by_depth
 ),
 
 last_streams as (

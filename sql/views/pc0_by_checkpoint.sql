@@ -9,24 +9,6 @@
 --   mean_r_q_se, mean_r_k_se, mean_explained_variance_se: Jackknife standard error of that mean over
 --     sequences. NULL under 4 sequences, or if a head has no replicates.
 create view pc0_by_checkpoint as
-with over_heads as (
-    select
-        model,
-        probe,
-        checkpoint,
-        count(coalesce(explained_variance, r_q, r_k)) as n_heads,
-        avg(explained_variance) as mean_explained_variance,
-        stddev_samp(explained_variance) as sd_explained_variance,
-        avg(r_q) as mean_r_q,
-        avg(r_k) as mean_r_k,
-        count(r_q) as n_r_q,
-        count(r_k) as n_r_k,
-        count(explained_variance) as n_variances
-    from qk_pca
-    where pc = 0
-    group by all
-)
-
 select
     model,
     probe,
@@ -43,7 +25,7 @@ select
     internal.error_of_mean(mean_r_k, n_r_k, r_k_replicates, sizes) as mean_r_k_se,
     internal.error_of_mean(mean_explained_variance, n_variances, variance_replicates, sizes)
         as mean_explained_variance_se
-from over_heads
+from internal.means_by_probe as over_heads
 inner join checkpoints using (model, checkpoint)
 left join internal.mean_replicates using (model, checkpoint, probe)
 order by model, probe, ordinal;

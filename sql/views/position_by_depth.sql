@@ -10,27 +10,7 @@
 --   mean_r_q_se, mean_r_k_se, mean_explained_variance_se: Jackknife standard error of that mean over
 --     sequences. NULL under 4 sequences, or if a head has no replicates.
 create view position_by_depth as
-with over_heads as (
-    select
-        model,
-        checkpoint,
-        probe,
-        ordinal,
-        depth_bin(layer, depth) as depth_bin,
-        count(coalesce(explained_variance, r_q, r_k)) as n_heads,
-        avg(r_q) as mean_r_q,
-        avg(r_k) as mean_r_k,
-        avg(explained_variance) as mean_explained_variance,
-        count(r_q) as n_r_q,
-        count(r_k) as n_r_k,
-        count(explained_variance) as n_variances
-    from qk_pca
-    inner join internal.model_depths using (model, checkpoint)
-    where pc = 0
-    group by model, checkpoint, probe, depth_bin, ordinal
-),
-
-replicates as (
+with replicates as (
     select
         model,
         checkpoint,
@@ -58,6 +38,6 @@ select
     internal.error_of_mean(mean_r_k, n_r_k, r_k_replicates, sizes) as mean_r_k_se,
     internal.error_of_mean(mean_explained_variance, n_variances, variance_replicates, sizes)
         as mean_explained_variance_se
-from over_heads
+from internal.means_by_depth
 left join replicates using (model, checkpoint, probe, depth_bin)
 order by model, ordinal, probe, depth_bin;

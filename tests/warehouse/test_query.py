@@ -1,5 +1,6 @@
 """`sql`, `tables`, `ls`, users' views, and `export duckdb`."""
 
+import contextlib
 import csv
 import io
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -17,6 +19,7 @@ from hypothesis import strategies as st
 
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse import EigenhouseError, describe
+from eigenhouse.warehouse.output import Output, write_result
 from eigenhouse.warehouse.project_files import save_project_settings
 from eigenhouse.warehouse.spreadsheet import inert, restore
 from eigenhouse.warehouse.store import Store
@@ -61,6 +64,27 @@ def test_json_is_valid_with_no_rows_or_no_number(cli):
 def test_csv_text_cannot_run_as_a_formula(cli):
     out = cli("sql", "select '=1+1' as \"@x\", -1 as n, 'a' || chr(13) || '=b' as t", "--format", "csv").out
     assert list(csv.reader(io.StringIO(out, newline=""))) == [["'@x", "n", "t"], ["'=1+1", "-1", "a\r=b"]]
+
+
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_CELLS = st.none() | st.text("'=+-@\",\r\n#é\0a") | st.text(_SPACES, max_size=2).map("{}=a".format)
+
+
+@given(st.integers(1, 3).flatmap(lambda n: st.lists(st.tuples(*[_CELLS] * n), min_size=1, max_size=4)))
+def test_csv_is_what_pythons_own_writer_gives(rows):
+    table = pa.table(
+        {f"c{n}": pa.array(cells, pa.string()) for n, cells in enumerate(zip(*rows, strict=True))}
+    )
+    expected, found = io.StringIO(), io.StringIO()
+    csv.writer(expected).writerows([table.column_names, *([x and inert(x) for x in row] for row in rows)])
+    with duckdb.connect() as connection, contextlib.redirect_stdout(found):
+        write_result(connection.from_arrow(table), Output("csv", None, 4))
+    assert found.getvalue() == expected.getvalue()
+
+
+def test_csv_quotes_a_list_and_sees_through_every_kind_of_space(cli):
+    assert cli("sql", "select [-1, 2] a, true b", "--format", "csv").out == 'a,b\r\n"[-1, 2]",true\r\n'
+    assert all(inert(f"{space}=1").startswith("'") for space in _SPACES)
 
 
 @given(st.text("'=+-@\t\r a"))
