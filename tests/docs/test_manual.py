@@ -9,6 +9,8 @@ import pytest
 from docs import generate
 from eigenhouse.warehouse import connect
 from tests.support.documents import PAGES, ROOT, code_blocks
+from tests.support.rows import fetch
+from tests.support.sweeps import save_run
 
 QUERIES = {f"{page}:{n}": sql for page in PAGES for n, sql in enumerate(code_blocks(page, "sql"), 1)}
 
@@ -64,3 +66,20 @@ def test_every_command_and_flag_has_help():
     for name, command in generate.commands():
         assert command.help, name
         assert [parameter.name for parameter in command.params if not parameter.help] == []
+
+
+def test_a_phase_that_release_1_took_from_a_metric_goes_as_the_manual_says(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["val_loss=0.5-step=100", "val_loss=0.25-step=500"]
+    save_run(tmp_path / "my-run", names)
+    cli("ingest", "sweep", "my-run")
+    for name in reversed(names):
+        cli("label", "my-run", "--checkpoint", name, "--phase", name.partition("-")[0])
+    cli("ingest", "sweep", "my-run")
+    places = "select phase, step from checkpoints order by ordinal"
+    assert fetch(places) == [("val_loss=0.25", 500), ("val_loss=0.5", 100)]
+
+    (remedy,) = [block for block in code_blocks("docs/weights.md", "console") if "--clear" in block]
+    ran = [cli(*shlex.split(line)[1:]) for line in remedy.splitlines()]
+    assert fetch(places) == [(None, 100), (None, 500)]
+    assert "0 stored" in ran[-1].out
