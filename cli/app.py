@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from eigenhouse.cli import export, ingest, manage, query, report
+from eigenhouse.cli.command import use_for_every_command
 from eigenhouse.warehouse.errors import EigenhouseError
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app.add_typer(query.commands)
 app.add_typer(report.commands)
 app.add_typer(export.export, name="export")
 app.add_typer(manage.commands)
+use_for_every_command(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+
+from eigenhouse.cli.command import Command
 
 _ANALYZER = typer.Option(
     help="Also run this analyzer, or all; repeatable. Naming a default one runs only those named."
 )
 
 
-class MeasuringCommand(TyperCommand):
+class MeasuringCommand(Command):
     """Adds the flags only when they are looked at, since pydantic would double the time of a short query."""
 
     _own: list[Any]

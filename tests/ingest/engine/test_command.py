@@ -32,6 +32,16 @@ def test_a_missing_path_is_refused(refused, tmp_path):
     assert "does not exist" in refused("ingest", "model", "gone.safetensors")
 
 
+def test_a_flag_that_takes_one_value_says_when_it_is_given_two(cli, files, warehouse):
+    repeatable = ("--analyzer", "position_pca", "--analyzer", "loss", "--force", "--force")
+    ingest = ("ingest", "model", files / "first/tiny", "--token-ids", files / "ids.npy", *repeatable)
+    said = cli(*ingest, "--probe", "a", "--probe=b").err
+    assert "Warning: --probe takes one value, and was given 2. Only the last, 'b', is used." in said
+    assert said.count("takes one value") == 1
+    assert fetch("select probe from probes") == [("b",)]
+    assert "--warehouse takes one value" in cli("ls", "-w", files, "--warehouse", warehouse).err
+
+
 def test_results_go_to_stdout_and_progress_to_stderr(cli, files):
     ran = cli("ingest", "model", files / "first/tiny", "--context", 32, "--sequences", 4)
     assert ran.out.splitlines() == [
