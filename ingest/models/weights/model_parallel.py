@@ -13,7 +13,7 @@ from eigenhouse.warehouse.errors import EigenhouseError
 _BY_ROWS = re.compile(r"(layers\.\d+\.(attention\.w[qkv]|feed_forward\.w[13])|output)\.weight")
 _BY_COLUMNS = re.compile(r"layers\.\d+\.(attention\.wo|feed_forward\.w2)\.weight")
 _EMBEDDING = "tok_embeddings.weight"
-_QUERIES = "layers.0.attention.wq.weight"
+_QUERIES = re.compile(r"layers\.\d+\.attention\.wq\.weight")
 
 
 def joined_parts(parts: Sequence[Sequence[Tensor]], origin: str) -> list[Tensor]:
@@ -24,19 +24,27 @@ def joined_parts(parts: Sequence[Sequence[Tensor]], origin: str) -> list[Tensor]
         raise EigenhouseError(
             f"The parts of {origin} do not hold the same tensors. Download or copy the checkpoint again."
         )
-    width = outlines[0].get(_QUERIES, (0,))[-1:]
+    if (queries := _queries(parts[0])) is None:
+        raise EigenhouseError(
+            f"The parts of {origin} have no layers.N.attention.wq.weight, which shows how they were cut. "
+            "Convert the checkpoint to transformers' format, and ingest that."
+        )
+    width = queries.shape[1:]
     return [_joined([part[name] for part in by_name], width, origin) for name in by_name[0]]
 
 
 def require_whole(tensors: Sequence[Tensor], rows: int | None, origin: str) -> None:
     """Refuse Meta's tensors unless the queries have `rows` rows or, if that is not known, are square."""
-    shape = next((tensor.shape for tensor in tensors if tensor.name == _QUERIES and tensor.ndim == 2), None)
-    if shape is not None and shape[0] != (rows or shape[1]):
+    if (queries := _queries(tensors)) is not None and queries.shape[0] != (whole := rows or queries.shape[1]):
         raise EigenhouseError(
-            f"{origin} holds {shape[0]} of the {rows or shape[1]} rows of {_QUERIES}, so it is not a whole "
+            f"{origin} holds {queries.shape[0]} of the {whole} rows of {queries.name}, so it is not a whole "
             "model. Put params.json and every part of the model-parallel checkpoint (consolidated.NN.pth) "
             "in one folder, and give that."
         )
+
+
+def _queries(tensors: Sequence[Tensor]) -> Tensor | None:
+    return next((tensor for tensor in tensors if _QUERIES.fullmatch(tensor.name) and tensor.ndim == 2), None)
 
 
 def _joined(pieces: list[Tensor], width: tuple[int, ...], origin: str) -> Tensor:

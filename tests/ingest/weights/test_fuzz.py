@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.ingest.analyzers.spectra.measure import (
@@ -17,7 +17,7 @@ from eigenhouse.ingest.analyzers.spectra.measure import (
     measure_matrices,
     measure_whole_layers,
 )
-from eigenhouse.ingest.models.weights import open_weights
+from eigenhouse.ingest.models.weights import open_weights, tensor
 from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.support import (
     LLAMA_CONFIG,
@@ -27,8 +27,10 @@ from tests.ingest.weights.support import (
     llama_state,
     pickled,
     rows_of,
+    values_of,
     write_folder,
 )
+from tests.ingest.weights.test_trainers import write_parts
 
 SMALL = {"a.weight": torch.arange(12.0).reshape(3, 4), "b.weight": torch.eye(2, dtype=torch.bfloat16)}
 COUNTS = st.sampled_from([0, 1, 2, 3, 4, 8, 16, 24, 48])
@@ -125,3 +127,63 @@ def test_tensor_layouts(base, shapes, n_heads):
         assert_all_of(rows, {name: value for name, value in state.items() if name not in stacks})
         for measure in (measure_whole_layers, measure_circuits):
             assert all(row["participation_ratio"] >= 1 for row in rows_of(state, n_heads, measure).values())
+
+
+META_NAMES = ["tok_embeddings.weight", "output.weight", "layers.0.feed_forward.w2.weight"]
+META_NAMES += [f"layers.0.attention.w{role}.weight" for role in "qko"]
+CUTS = st.tuples(st.sampled_from([2, 4, 8]), st.sampled_from([0, 1]))  # parts, and the embedding's axis
+
+
+@given(CUTS, st.integers(1, 200))
+def test_metas_parts_give_the_whole_in_blocks_of_any_size(cut, block):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        write_parts(Path(folder), *cut)
+        patch.setattr(tensor, "BLOCK_VALUES", block)
+        found, whole = rows_of(Path(folder)), values_of(llama_state(), n_heads=4)
+    assert {(layer, name, None) for layer, name, _, _ in found} == whole.keys()
+    for (layer, name, head, _), row in found.items():
+        assert_spectrum(row, whole[layer, name, None][... if head is None else head])
+
+
+@example((2, 0), {"layers.0.attention.wq.weight"}, None, None)
+@example((2, 0), {f"layers.{n}.attention.wq.weight" for n in (0, 1)}, None, None)
+@example((2, 0), {"layers.0.attention.wq.weight"}, None, "consolidated.01.pth")
+@given(
+    CUTS,
+    st.sets(st.sampled_from(META_NAMES), max_size=2),
+    st.none() | st.tuples(st.integers(0, 1), st.sampled_from(META_NAMES), st.lists(COUNTS, max_size=3)),
+    st.sampled_from([None, None, "params.json", "consolidated.00.pth", "consolidated.01.pth"]),
+)
+def test_metas_parts_with_tensors_or_files_lost_or_reshaped(cut, dropped, reshaped, lost):
+    with scratch() as folder:
+        write_parts(folder, *cut)
+        for number, path in enumerate(sorted(folder.glob("*.pth"))):
+            part = torch.load(path)
+            if reshaped and reshaped[0] == number and part[reshaped[1]].shape != tuple(reshaped[2]):
+                part[reshaped[1]] = torch.ones(reshaped[2])
+            torch.save({name: value for name, value in part.items() if name not in dropped}, path)
+        if lost:
+            (folder / lost).unlink()
+        found, whole = values_of(folder, n_heads=4), values_of(llama_state(), n_heads=4)
+        assert len(found) == len(whole) - len(dropped)
+        for key in found.keys() & whole.keys():
+            np.testing.assert_array_equal(found[key], whole[key], str(key))
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+@settings(max_examples=100)
+@given(
+    st.data(),
+    st.dictionaries(st.sampled_from(["dim", "n_heads", "n_kv_heads", "head_dim"]), JSON, max_size=2),
+)
+def test_metas_params_and_the_bytes_of_a_part(data, changes):
+    with scratch() as folder:
+        write_parts(folder, 2)
+        params, part = folder / "params.json", folder / "consolidated.01.pth"
+        params.write_text(json.dumps(json.loads(params.read_text()) | changes))
+        if not changes:
+            part.write_bytes(data.draw(damaged(pickled(torch.load(part)))))
+        rows = rows_of(folder)
+        if not any(row["problem"] for row in rows.values()):
+            loaded = (torch.load(path, mmap=True) for path in folder.glob("*.pth"))
+            assert_all_of(rows, dict(enumerate(value for one in loaded for value in one.values())))
