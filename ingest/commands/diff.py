@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eigenhouse.ingest.analyzers.options import Options, make_options
 from eigenhouse.ingest.analyzers.subject import Subject
-from eigenhouse.ingest.commands.checkpoint import default_model_name
+from eigenhouse.ingest.commands.passes import default_model_name
 from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Guard, Request, Unit
 from eigenhouse.ingest.models.live import LiveModel

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from eigenhouse.ingest.analyzers.options import Options, make_options
-from eigenhouse.ingest.commands.checkpoint import CheckpointUnit, default_model_name, make_pass
+from eigenhouse.ingest.commands.checkpoint import CheckpointUnit
+from eigenhouse.ingest.commands.passes import default_model_name, make_pass
 from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Guard, Request
 from eigenhouse.ingest.models.live import LiveModel

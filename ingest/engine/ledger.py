@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from eigenhouse.ingest.engine.corrections import CORRECTIONS
 from eigenhouse.ingest.engine.failures import Damaged, Failure, Fatal, as_failure
 from eigenhouse.ingest.engine.labelling import place, write_labels
 from eigenhouse.ingest.engine.losses import has_other_weights, what_is_lost
@@ -83,7 +82,7 @@ class Ledger:
             self._label()  # the order of phases goes first, since results arrive in any order
         if is_first:
             place(request, unit)
-        memo = {**job.memo, "corrections": len(CORRECTIONS)}
+        memo = dict(job.memo)
         # Measuring a checkpoint again does not make it part of a later run.
         if weights := job.checkpoint_facts.weights_hash:
             alike = (one for one in beside if one.weights_hash == weights)

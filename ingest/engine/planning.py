@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from eigenhouse.ingest.engine.corrections import is_outdated
 from eigenhouse.ingest.engine.failures import as_failure
 from eigenhouse.ingest.engine.labelling import warn_of_missing_steps
 from eigenhouse.ingest.engine.replacing import displaced_by, twin_key
@@ -54,12 +53,10 @@ def _plan_unit(store: Store, unit: Unit, known: list[Manifest]) -> list[JobKey]:
 def _current(store: Store, unit: Unit, key: JobKey) -> list[JobKey]:
     """Return a job's key, after those of its twins, if all are stored whole from the same inputs."""
     main = store.whole_manifest(key)
-    if (
-        main is None
-        or main.fingerprint != unit.fingerprint(key)
-        or is_outdated(main)
-        or unit.was_misread(main)
-    ):
+    if main is None or main.fingerprint != unit.fingerprint(key):
+        return []
+    if unit.is_outdated(main):
+        unit.outdated.add(key)
         return []
     twins = [twin_key(key, suffix) for suffix in main.memo.get("suffixes", ())]
     is_whole = all(store.is_current(twin, main.fingerprint) for twin in twins)

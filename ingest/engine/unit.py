@@ -39,6 +39,7 @@ class Unit:
     problem: Failure | None = None  # what showed it to be broken before anything ran
     # Planning fills in the rest.
     todo: list[JobKey] = field(default_factory=list)
+    outdated: set[JobKey] = field(default_factory=set)  # those of `todo` that only a correction puts there
     memo: dict[str, Any] = field(default_factory=dict)
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
@@ -69,8 +70,8 @@ class Unit:
         """Return whether a job that is otherwise current answers what is asked."""
         return True
 
-    def was_misread(self, stored: Manifest) -> bool:
-        """Return whether a correction affects a job, where only a look at the input can tell."""
+    def is_outdated(self, stored: Manifest) -> bool:
+        """Return whether this release corrects a job whose input and settings are unchanged."""
         return False
 
     def is_gone(self) -> bool:

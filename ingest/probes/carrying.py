@@ -9,33 +9,28 @@ from typing import Any, TypeVar
 from eigenhouse.ingest.options import ProbeOptions
 
 MAX_CARRIED_BYTES = 8 * 2**20
+_INPUTS = ("text", "token_ids", "dataset", "layout")
 _Options = TypeVar("_Options", bound=ProbeOptions)
 
 
 def packed(options: _Options, files: dict[str, bytes]) -> _Options:
     """Return options that do not depend on the current folder. A small probe file is added to `files`."""
-    for name, given in _inputs(options).items():
-        if os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
+    changes: dict[str, Any] = {}
+    for name in _INPUTS:
+        given = getattr(options, name, None)
+        if given and os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
             if os.path.isfile(path) and os.path.getsize(path) <= MAX_CARRIED_BYTES:
                 files[path] = Path(path).read_bytes()
-            options = _with(options, name, path)
-    return options
+            changes[name] = path
+    return replace(options, **changes)
 
 
 def unpacked(options: _Options, files: Mapping[str, bytes], folder: Path) -> _Options:
     """Return options that read the carried file, from a copy in the new `folder`."""
-    for name, given in _inputs(options).items():
-        if given in files:
+    changes: dict[str, Any] = {}
+    for name in _INPUTS:
+        if (given := getattr(options, name, "")) in files:
             (folder / name).mkdir(parents=True)
             (copy := folder / name / os.path.basename(given)).write_bytes(files[given])
-            options = _with(options, name, str(copy))
-    return options
-
-
-def _inputs(options: ProbeOptions) -> dict[str, Any]:
-    names = ("text", "token_ids", "dataset", "layout")
-    return {name: given for name in names if (given := getattr(options, name, None))}
-
-
-def _with(options: _Options, name: str, path: Any) -> _Options:
-    return replace(options, **{name: path})
+            changes[name] = str(copy)
+    return replace(options, **changes)

@@ -87,9 +87,6 @@ def checked(table: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         if key != "note" and any(not text.strip() or re.search("[\x00-\x1f]", text) for text in texts):
             remedy = "Give one line of text. A path with backslashes needs single quotes."
             raise EigenhouseError(f"{key} is {shown(value)}. {remedy}")
-        # Ranges are spelled out for every entry, so a vast one would fill the memory.
-        if key in ("layers", "heads") and re.search(r"\d{4}", str(value)):
-            raise EigenhouseError(f"{key} is {shown(value)}. Give numbers under 1000.")
     with explaining(as_flag=False):
         return dict(_model(tuple((key, keys[key]) for key in table)).model_validate(table))
 

@@ -6,13 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from eigenhouse.ingest.analyzers.options import Options
-from eigenhouse.ingest.commands.checkpoint import (
-    CheckpointUnit,
-    Pass,
-    default_model_name,
-    make_pass,
-    variant_of,
-)
+from eigenhouse.ingest.commands.checkpoint import CheckpointUnit
+from eigenhouse.ingest.commands.passes import Pass, default_model_name, make_pass, variant_of
 from eigenhouse.ingest.commands.sweep.folder import Folder, require_weights
 from eigenhouse.ingest.commands.sweep.found import Found, in_training_order, matching, warn_of_mixed_units
 from eigenhouse.ingest.commands.sweep.grid import every_nth

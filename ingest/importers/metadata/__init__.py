@@ -65,10 +65,16 @@ def ingest_metadata(
     }
     guard = Guard("job", "--table", f"--table {name}") if table is None else None
     unit = _MetadataFiles(
-        model=None, checkpoint=None, origin=origin, wanted={key: settings}, guard=guard, files=files
+        model=None,
+        checkpoint=None,
+        origin=origin,
+        wanted={key: settings},
+        guard=guard,
+        files=files,
+        store=store,
     )
     old = store.whole_manifest(key)
-    done = engine.run(Request(store, name, [unit], force or (old is not None and unit.corrects(store, old))))
+    done = engine.run(Request(store, name, [unit], force))
     del unit  # and its rows
     if done.stored and old is not None and (new := store.manifest(key)):
         warn_of_dropped_models(store, old, new)
@@ -102,6 +108,7 @@ def _check_table_name(name: str) -> None:
 @dataclass(eq=False, kw_only=True)
 class _MetadataFiles(Unit):
     files: list[LogFile]
+    store: Store
 
     def read_digest(self) -> str:
         digests = [xxhash.xxh3_128_hexdigest(read_bytes(file.path)) for file in self.files]
@@ -112,11 +119,11 @@ class _MetadataFiles(Unit):
         # The same bytes elsewhere are a file that moved, unless they now describe another model.
         return super().matches(stored) and stored.settings.get("model") == self.wanted[stored.key]["model"]
 
-    def corrects(self, store: Store, stored: Manifest) -> bool:
+    def is_outdated(self, stored: Manifest) -> bool:
         """Return whether an earlier reader stored other rows from the same file. Only reading it can tell."""
-        if stored.memo.get("reader") != _READER and stored.fingerprint == self.fingerprint(stored.key):
+        if stored.memo.get("reader") != _READER:
             with suppress(EigenhouseError):
-                return not has_rows(store, stored, self._built[1])
+                return not has_rows(self.store, stored, self._built[1])
         return False
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +12,10 @@ from eigenhouse.ingest.models.architectures.heads import is_output
 from eigenhouse.ingest.models.architectures.layouts import BY_HEAD, MLP, OUTER, ROLES, Form, Layout
 from eigenhouse.ingest.models.architectures.names import Shape, unwrapped
 from eigenhouse.ingest.models.architectures.tower import Place, Tower
+from eigenhouse.ingest.toml_file import read_toml
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.jobs import fingerprint
-from eigenhouse.warehouse.text import decode
 
-MAX_LAYOUT_BYTES = 2**20
 MAX_ENTRIES = 1000
 OWN = Layout("own_layout", {})
 _ORIENTATIONS = ("out_in", "in_out")
@@ -86,23 +84,23 @@ def read_layout(given: object) -> OwnLayout:
         raise EigenhouseError(f"--layout takes a path, and was given {given!r:.60}. Save it to a file first.")
     path = Path(os.path.expanduser(given))
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_LAYOUT_BYTES + 1)
-        if len(content) > MAX_LAYOUT_BYTES:
-            raise EigenhouseError(f"{path} is over {MAX_LAYOUT_BYTES >> 20} MB. Give --layout a TOML file.")
-        document = tomllib.loads(decode(content, path))
+        document = read_toml(path)
     except OSError as error:
         raise EigenhouseError(f"Cannot read the layout {path}: {error.strerror}. Check --layout.") from error
-    except (ValueError, RecursionError) as error:
-        raise EigenhouseError(f"{path} is not valid TOML ({error}). Mend it.") from error
     _require_keys(document, ("n_heads", "orientation", "tensors"), str(path))
     n_heads, entries = document.get("n_heads"), document.get("tensors")
     if n_heads is not None and (type(n_heads) is not int or not 0 < n_heads < 2**31):
-        raise EigenhouseError(f"{path} gives n_heads as {n_heads!r:.40}. Make it a whole number above 0.")
+        raise EigenhouseError(
+            f"{path} gives n_heads as {n_heads!r:.40}. Make it a whole number above 0, without quotes."
+        )
+    if (orientation := document.get("orientation", "out_in")) not in _ORIENTATIONS:
+        raise EigenhouseError(
+            f'{path} needs an orientation of "out_in" or "in_out", not {orientation!r:.40}.'
+        )
     if not isinstance(entries, dict) or not 0 < len(entries) <= MAX_ENTRIES:
         raise EigenhouseError(f"{path} needs a [tensors] table of 1 to {MAX_ENTRIES:,} names. Add one.")
     forms = {
-        unwrapped(name): _form(name, entry, document.get("orientation", "out_in"), f"{name!r:.200} in {path}")
+        unwrapped(name): _form(name, entry, orientation, f"{name!r:.200} in {path}")
         for name, entry in entries.items()
         if entry != ""
     }

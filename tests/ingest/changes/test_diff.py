@@ -11,7 +11,9 @@ from scipy.linalg import subspace_angles
 from eigenhouse.ingest import ingest_diff, ingest_model, run_project
 from eigenhouse.ingest.math.change import changes
 from eigenhouse.ingest.models.weights import tensor
+from tests.ingest.weights.families import SPECIAL
 from tests.ingest.weights.support import LLAMA_CONFIG, Q_PROJ, UP_PROJ, lens_state, llama_state, write_folder
+from tests.ingest.weights.test_own_layout import LAYOUT, own_state
 from tests.support.rows import fetch
 
 EMBEDDING, DOWN_PROJ = "model.embed_tokens.weight", "model.layers.1.mlp.down_proj.weight"
@@ -253,3 +255,45 @@ def test_two_sets_of_weights_in_one_file_and_two_number_types(tmp_path):
         ("last-ema", "last", pytest.approx(0.5, rel=0.01))
     ]
     assert "bfloat16 and its base in float32" in kinds()["dtypes_differ"]
+
+
+def test_a_stack_is_compared_as_a_model_of_its_own(tmp_path, cli, refused):
+    model, states = SPECIAL["bart"].build(), {}
+    for name in ("base", "tuned"):
+        model.save_pretrained(tmp_path / name)
+        states[name] = {key: value.clone() for key, value in model.state_dict().items()}
+        for weight in model.model.decoder.layers.parameters():
+            weight.data += 0.01 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
+    command = ("ingest", "diff", tmp_path / "tuned", "--base", tmp_path / "base", "--stack")
+    assert "--stack encoder or --stack decoder" in refused(*command, "vision")
+    assert [cli(*command, stack).code for stack in ("encoder", "decoder")] == [0, 0]
+    assert fetch(
+        "select model, base_model, max(layer), max(head), max(relative_change) > 0 from weight_changes "
+        "group by all order by all"
+    ) == [("tuned-decoder", "base-decoder", 2, 2, True), ("tuned-encoder", "base-encoder", 1, 3, False)]
+    rows = dict(fetch("select matrix_key, weight_changes from weight_changes where model = 'tuned-decoder'"))
+    for matrix, module in (("W_K", "self_attn"), ("W_K_cross", "encoder_attn")):
+        name = f"model.decoder.layers.2.{module}.k_proj.weight"
+        tuned, base = (states[side][name][16:32] for side in ("tuned", "base"))
+        assert_as_numpy(rows[f"{matrix}[layer 2, head 1]"], tuned, base)
+    assert "1 up to date" in cli(*command, "decoder").out
+
+
+def test_a_layout_holds_for_both_sides_and_counts_by_what_it_says(tmp_path, cli):
+    base, tuned = llama_state(), nudged(llama_state())
+    for name, state in (("base", base), ("tuned", tuned)):
+        torch.save(own_state(state), tmp_path / f"{name}.pt")
+
+    def run(text):
+        (tmp_path / "own.toml").write_text(text)
+        files = (tmp_path / "tuned.pt", "--base", tmp_path / "base.pt", "--layout", tmp_path / "own.toml")
+        return cli("ingest", "diff", *files).out
+
+    assert "1 stored" in run(LAYOUT)
+    rows = dict(fetch("select matrix_key, weight_changes from weight_changes"))
+    assert len(rows) == 32 and kinds() == {}
+    assert_as_numpy(rows["W_Q[layer 0, head 1]"], tuned[Q_PROJ][4:8], base[Q_PROJ][4:8])
+    assert_as_numpy(rows["W_in[layer 0]"], tuned[UP_PROJ], base[UP_PROJ])
+    assert_as_numpy(rows["W_out[layer 1]"], tuned[DOWN_PROJ].T, base[DOWN_PROJ].T)
+    assert "1 up to date" in run(f"# a note{LAYOUT}")
+    assert "1 stored" in run(LAYOUT.replace("true", "false"))

@@ -15,7 +15,8 @@ from eigenhouse.ingest import (
     record,
     run_project,
 )
-from eigenhouse.ingest.engine import corrections, in_process
+from eigenhouse.ingest.commands import corrections
+from eigenhouse.ingest.engine import in_process
 from eigenhouse.warehouse import Column, EigenhouseError, Table
 from tests.support.captures import write_model
 from tests.support.documents import ROOT
@@ -240,7 +241,7 @@ def test_a_change_of_the_run_dtype_along_a_curve_is_said(files, caplog):
     assert "bfloat16" in warned("dtype_changed") and warned("dtype_changed") in caplog.text
 
 
-def test_a_correction_repeats_only_the_jobs_that_it_affects_and_only_once(files, monkeypatch):
+def test_a_correction_repeats_only_the_jobs_that_it_affects_and_only_once(files, monkeypatch, caplog):
     def stored():
         return [
             key.analyzer for key in ingest_model(files / "first/tiny", token_ids=files / "ids.npy").stored
@@ -248,9 +249,10 @@ def test_a_correction_repeats_only_the_jobs_that_it_affects_and_only_once(files,
 
     stored()
     monkeypatch.setattr(corrections, "CORRECTIONS", known := corrections.CORRECTIONS.copy())
-    monkeypatch.setattr("eigenhouse.ingest.engine.ledger.CORRECTIONS", known)
-    known.append(lambda job: job.key.probe is not None)
+    monkeypatch.setattr("eigenhouse.ingest.commands.checkpoint.CORRECTIONS", known)
+    known.append(lambda job, *_: job.key.probe is not None)
     assert [stored(), stored()] == [["position_pca"], []]
+    assert "This release corrects how it is computed." in caplog.text
 
 
 def test_activations_do_not_need_weights_that_can_be_read(files, monkeypatch, warehouse):

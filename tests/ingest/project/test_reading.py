@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from eigenhouse import ingest
 from eigenhouse.ingest.commands.project import keys
 from eigenhouse.ingest.commands.project.project import read_project
-from eigenhouse.ingest.commands.project.toml_file import MAX_FILE_BYTES, MAX_KEY_PARTS
+from eigenhouse.ingest.toml_file import MAX_FILE_BYTES
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.documents import ROOT, code_blocks
 
@@ -99,7 +99,7 @@ def test_any_editors_file_reads_alike(folder, encoding, newline):
         ),
         (FAMILY + 'analyzers = ["position-pca"]', "Did you mean 'position_pca'?"),
         (FAMILY + 'title = "x"', "belongs at the top"),
-        (FAMILY + 'layers = "0-99999"', "numbers under 1000"),
+        (FAMILY + 'layers = "0-999999"', "Cannot read '0-999999'"),
         (FAMILY + "context = 8", "belongs in a probe"),
         (FAMILY + "every = 2", "every is for sweeps, and this family has none"),
         (FAMILY + 'probes = ["shrt"]\n[probes.short]', "Did you mean 'short'?"),
@@ -138,8 +138,6 @@ def test_a_missing_file_is_named(folder, refused):
     ("content", "message"),
     [
         (b"#" * (MAX_FILE_BYTES + 1), "over 1 MB"),
-        (b"a." * MAX_KEY_PARTS + b"a = 1", "over 32 parts"),
-        (b"""'a' . "\\"".""" * 20_000 + b"a = 1", "over 32 parts"),
         (b"a = " + b"[" * 100_000, "nests too deeply"),
         (b"a = " + b"9" * 5000, "not valid TOML"),
         ('title = "Größe"'.encode("cp1252"), "not UTF-8 text (line 1)"),
@@ -151,7 +149,7 @@ def test_a_missing_file_is_named(folder, refused):
             "entries times probes",
         ),
     ],
-    ids=["size", "dots", "quoted dots", "nesting", "digits", "encoding", "passes"],
+    ids=["size", "nesting", "digits", "encoding", "passes"],
 )
 def test_limits(folder, refused, content, message):
     (folder / "eigenhouse.toml").write_bytes(content)

@@ -166,3 +166,41 @@ def test_only_what_release_1_misread_is_measured_again(tmp_path, warehouse):
         assert len(ingest_model(tmp_path / "a.pt").stored) == repeats
         assert not ingest_model(tmp_path / "a.pt").stored
         ingest_model(tmp_path / "a.pt", force=True)
+
+
+@pytest.mark.parametrize(("column", "is_misread"), [("body", False), ("messages", True)])
+def test_a_dataset_probe_of_release_1_is_run_again_only_if_its_column_was_wrong(
+    tmp_path, warehouse, column, is_misread
+):
+    text = "the function returns a new list of the items in the sequence " * 8
+    row = {"source": "forum", column: [{"role": "user", "content": text}]} if is_misread else {column: text}
+    (tmp_path / "d.jsonl").write_text(f"{json.dumps(row)}\n" * 8)
+    (save_model(tmp_path / "m") / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    given = {"dataset": tmp_path / "d.jsonl", "context": 16, "sequences": 4, "only": "activations"}
+    given |= {"analyzer_options": {}, "forecast": [32]}  # settings that cannot be hashed
+    ingest_model(tmp_path / "m", **given)
+    as_release_1_stored_it(warehouse)
+    assert [len(ingest_model(tmp_path / "m", **given).stored) for _ in range(2)] == [is_misread, 0]
+
+
+def test_gemma_3ns_activations_from_release_1_are_run_again(tmp_path, warehouse, ids):
+    ingest_model(save_model(tmp_path / "m"), token_ids=ids)
+    as_release_1_stored_it(warehouse, checkpoint_facts={"architecture": "gemma3n_text"})
+    assert [key.analyzer for key in ingest_model(tmp_path / "m", token_ids=ids).stored] == ["position_pca"]
+
+
+@pytest.mark.parametrize(("family", "stack"), [("vit", None), ("clip_vision_model", "vision")])
+def test_a_hub_sweep_of_a_vision_model_is_up_to_date_when_run_again(family, stack, tmp_path, monkeypatch):
+    with serving("lab/eyes", monkeypatch, tmp_path / "hf") as hub:
+        model = SPECIAL[family].build()
+        for step in range(4):
+            next(model.parameters()).data += 1
+            model.save_pretrained(tmp_path / str(step))
+            (tmp_path / str(step) / "preprocessor_config.json").write_text("{}")
+            hub.push(tmp_path / str(step), f"step{step}" if step else "main")
+        first = ingest_sweep(hub.repo, stack=stack)
+        hub.downloads.clear()
+        again = ingest_sweep(hub.repo, stack=stack)
+    assert [key.analyzer for key in first.stored] == ["effective_dimensionality"] * 3
+    assert (again.stored, again.failed, set(again.skipped)) == ([], {}, set(first.stored))
+    assert hub.downloads == []

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.ingest.models.architectures.layouts import ROLES
-from eigenhouse.ingest.models.architectures.own_layout import MAX_LAYOUT_BYTES, read_layout
+from eigenhouse.ingest.models.architectures.own_layout import read_layout
+from eigenhouse.ingest.toml_file import MAX_FILE_BYTES
 from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.running import LAYER, trace_heads
 from tests.ingest.weights.support import (
@@ -38,9 +39,9 @@ orientation = "in_out"
 """
 
 
-def own_state():
+def own_state(llama=None):
     """Return the llama's tensors as `LAYOUT` describes them."""
-    llama = llama_state()
+    llama = llama or llama_state()
     state = {"tok": llama["model.embed_tokens.weight"], "readout": llama["lm_head.weight"].T}
     for layer in range(2):
         own = {n.split(".")[4].removesuffix("_proj"): v for n, v in llama.items() if f".{layer}." in n}
@@ -59,9 +60,11 @@ def layout(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_roles_layers_orientation_and_fused_order(layout, encoding):
-    path = layout(LAYOUT, encoding=encoding, newline="\r\n")
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_roles_layers_orientation_and_fused_order(layout, encoding, newline):
+    path = layout(LAYOUT, encoding=encoding, newline=newline)
     assert_same_values(values_of(own_state(), layout=path), values_of(llama_state(), n_heads=4))
     assert findings_of(own_state(), layout=path) == {}
 
@@ -113,8 +116,11 @@ def test_heads_on_an_axis_of_their_own(layout):
         ('"W_out"', '"W_in"', "both hold W_in"),
         ('"W_out"', '"W_E"', "numbered as no W_E is"),
         ('"tok" =', "tok.weight =", "in quotes"),
+        ("n_heads = 4", 'n_heads = "4"', "without quotes"),
+        ("n_heads = 4", "n_heads =\N{NO-BREAK SPACE}4", "Replace the non-breaking space"),
+        ('"W_out"', "“W_out”", "Use straight quotes"),
         ("[tensors]", "[tensors", "not valid TOML"),
-        ("[tensors]", "#" * MAX_LAYOUT_BYTES, "over 1 MB"),
+        ("[tensors]", "#" * MAX_FILE_BYTES, "over 1 MB"),
     ],
     ids=lambda value: value[:20],
 )

@@ -1,9 +1,10 @@
-"""Telling which of release 1's jobs came from a checkpoint or probe that it read wrongly.
+"""Stored jobs of a checkpoint that this release computes better, though their inputs are unchanged.
 
-A manifest shows only that a job may be one, so the input is opened, though few of its values are read.
+Where a manifest shows only that a job may be one, the input is opened, though few of its values are read.
 """
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,20 @@ _UNKNOWN = ("unknown_layout", "unknown_matrix")
 _MISTRAL = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
 
 
-def was_misread(job: Manifest, source: Source, options: Options) -> bool:
-    """Return whether measuring `source` again would correct the job, or refuse it."""
-    if "corrections" in job.memo:  # every later release notes them
-        return False
+def _misread_by_release_1(job: Manifest, source: Source, options: Options) -> bool:
     try:
         return _ran_wrongly(job, source, options) if job.key.probe else _read_wrongly(job, source, options)
     except (EigenhouseError, OSError):
         return True  # measuring it gives the reason
+
+
+# Each says whether it affects a job. A job notes how many there were, so only ever append.
+CORRECTIONS: list[Callable[[Manifest, Source, Options], bool]] = [_misread_by_release_1]
+
+
+def is_outdated(job: Manifest, source: Source, options: Options) -> bool:
+    """Return whether measuring `source` again would correct the job, or refuse it."""
+    return any(affects(job, source, options) for affects in CORRECTIONS[job.memo.get("corrections", 0) :])
 
 
 def _read_wrongly(job: Manifest, source: Source, options: Options) -> bool:
@@ -58,6 +65,10 @@ def _has_become_known(job: Manifest) -> bool:
 
 
 def _ran_wrongly(job: Manifest, source: Source, options: Options) -> bool:
+    architecture = job.checkpoint_facts.get("architecture") or ""
+    # Running a layer again without rotation overwrote the keys that it hands on to later layers.
+    if job.key.analyzer == "position_pca" and architecture.startswith(("gemma3n", "gemma4")):
+        return True
     if (
         options.dataset is not None
         and options.dataset_column is None
@@ -68,7 +79,7 @@ def _ran_wrongly(job: Manifest, source: Source, options: Options) -> bool:
         from eigenhouse.ingest.models.weights.in_memory import prompt_method
 
         return prompt_method(source.model) is not None
-    is_mistral = job.checkpoint_facts.get("architecture") in _MISTRAL and options.token_ids is None
+    is_mistral = architecture in _MISTRAL and options.token_ids is None
     if (
         isinstance(source, HubSource) and not is_mistral and source.listed is None
     ) or options.random_init is not None:

@@ -1,0 +1,94 @@
+"""Choosing what to run on a checkpoint, and what to call the model that it gives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from eigenhouse.ingest.analyzers.interface import (
+    Analyzer,
+)
+from eigenhouse.ingest.analyzers.options import Options, named_analyzers, optional_analyzers
+from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS
+from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.probes.identity import ProbeIdentity, identify_probe
+from eigenhouse.ingest.progress import log
+from eigenhouse.ingest.sources.base import Source
+from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.jobs import JobKey
+
+
+class Pass(NamedTuple):
+    """One set of options, with the analyzers that it chooses and the probe that it names."""
+
+    options: Options
+    analyzers: Sequence[Analyzer]  # those that need the probe come first, so that a bad one stores nothing
+    probe: ProbeIdentity | None
+    is_trial: bool = False  # nobody asked for the probe, so if it cannot be run the weights are enough
+
+    def key(self, model: str | None, checkpoint: str | None, analyzer: Analyzer) -> JobKey:
+        probe = self.probe and analyzer.needs == "activations" and (self.options.probe or self.probe.name)
+        return JobKey(model, checkpoint, analyzer.name, probe or None)
+
+    def keys(self, model: str | None, checkpoint: str | None) -> dict[JobKey, Analyzer]:
+        return {self.key(model, checkpoint, analyzer): analyzer for analyzer in self.analyzers}
+
+
+def make_pass(source: Source, options: Options) -> Pass:
+    """Choose what can be run on `source`. Checkpoints that are equally runnable may share the answer."""
+    named = named_analyzers(options.analyzers)
+    chosen = [analyzer for analyzer in named if options.only in (None, analyzer.needs)]
+    if not chosen:
+        names = [analyzer.name for analyzer in named]
+        raise EigenhouseError(f"None of the analyzers {names} is left to run. Change --only or --analyzer.")
+    on_weights = [analyzer for analyzer in chosen if analyzer.needs == "weights"]
+    on_probe = [analyzer for analyzer in chosen if analyzer.needs == "activations"]
+    obstacle = _obstacle(source, options) if source.runnable and on_probe else None
+    if source.runnable and obstacle is None:
+        return Pass(options, on_probe + on_weights, identify_probe(options) if on_probe else None)
+    inputs = (options.text, options.dataset, options.token_ids, options.repeated_tokens)
+    given_probe = any((*inputs, options.probe, options.pre_rope, options.skip_first))
+    unnamed = {*DEFAULT_ANALYZERS, *optional_analyzers(options.analyzers)}
+    asked = any(given_probe or analyzer.name not in unnamed for analyzer in on_probe)
+    if isinstance(source, LiveModel) and source.is_own and on_probe and options.random_init is None:
+        is_trial = not asked and bool(on_weights)
+        if not is_trial or source.text_reader is not None:
+            return Pass(options, on_probe + on_weights, identify_probe(options), is_trial)
+    if asked or not on_weights or options.random_init is not None:
+        if obstacle is not None:
+            raise EigenhouseError(
+                f"{source.origin} cannot be run on a probe of tokens: {obstacle}. "
+                "Measure the stored weights alone with --only weights."
+            )
+        raise EigenhouseError(
+            f"{source.origin} cannot be run: it is not a transformers model with a config.json"
+            f"{f', or --weights {options.weights} is not that model' if options.weights else ''}. "
+            "Give such a folder, or measure the stored weights alone with --only weights."
+        )
+    if obstacle is not None:
+        log.info("Only the weights of %s are measured, because %s.", source.name, obstacle)
+    return Pass(options, on_weights, None)
+
+
+def _obstacle(source: Source, options: Options) -> str | None:
+    if options.stack is None and not source.may_take_no_tokens:
+        return None
+    from eigenhouse.ingest.models.architectures.stacks import takes_no_tokens
+
+    with suppress(EigenhouseError):  # a bad config is its checkpoint's failure, once that is read
+        return takes_no_tokens(source.config(), options.stack)
+    return None
+
+
+def variant_of(options: Options) -> dict[str, Any]:
+    """Return the settings that make different models of the same files."""
+    return {name: getattr(options, name) for name in ("random_init", "weights", "stack")}
+
+
+def default_model_name(source_name: str, options: Options) -> str:
+    """Return the name for a model that was given none. A stack, set or untrained twin has its own."""
+    chosen = options.weights and re.sub(r"[^\w.-]+", "-", options.weights)
+    untrained = None if options.random_init is None else f"random-{options.random_init}"
+    return "-".join(filter(None, [source_name, chosen, options.stack, untrained]))
