@@ -22,7 +22,7 @@ test: install
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 quick: install
-	$(BIN)/pytest -q -n 2 -m 'not slow and not hub and not browser' $(QUICK)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not hub and not browser' $(QUICK)
 
 faults: install
 	EIGENHOUSE_KILLS=200 $(BIN)/pytest tests/faults -rP --show-capture=stdout

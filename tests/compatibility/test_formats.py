@@ -36,6 +36,7 @@ def test_every_stored_value_reads_back(expected):
             assert digest(connection, table, stored["columns"]) == stored["sha256"], table
 
 
+@pytest.mark.slow
 def test_every_view_and_the_report_have_something_to_show(expected, cli, tmp_path):
     with connect() as connection:
         for view in (relation.name for relation in describe() if relation.kind == "view"):

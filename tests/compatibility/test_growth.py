@@ -58,6 +58,7 @@ def assert_as_release_1_read_it():
             assert digest == then["sha256"], name
 
 
+@pytest.mark.slow
 def test_format_1_gives_the_same_rows_untouched_after_an_ingest_and_after_vacuum(format_1):
     assert_as_release_1_read_it()
     put("new", qk_pca=[HEAD])
@@ -67,6 +68,7 @@ def test_format_1_gives_the_same_rows_untouched_after_an_ingest_and_after_vacuum
     assert_as_release_1_read_it()
 
 
+@pytest.mark.slow
 def test_reading_format_1_changes_nothing(format_1, cli, tmp_path):
     before = contents(format_1)
     out = tmp_path / "all.duckdb"

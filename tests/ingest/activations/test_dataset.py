@@ -153,6 +153,7 @@ def test_a_file_cut_anywhere_gives_whole_documents_or_a_clear_error(tmp_path_fac
         assert text == "".join(f"{document}\n\n" for document in DOCUMENTS[: LINES[:cut].count("}")])
 
 
+@pytest.mark.slow
 def test_a_command_that_stops_early_in_a_parquet_file_exits_cleanly(llama, tmp_path):
     pq.write_table(pa.table({"text": ["some words " * 40] * 5000}), tmp_path / "a.parquet", row_group_size=50)
     flags = ["--dataset", tmp_path / "a.parquet", "--context=16", "--sequences=4", "--only=activations"]

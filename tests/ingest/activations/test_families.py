@@ -48,6 +48,7 @@ def test_captured_vectors_rebuild_attention_and_change_no_output(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_stored_rows_equal_scikit_learn_on_independently_captured_vectors(family, measure, tmp_path):
     model, ids = tiny_model(family), random_ids(4, CONTEXT)
     model.save_pretrained(tmp_path / family)

@@ -53,6 +53,7 @@ def test_results_go_to_stdout_and_progress_to_stderr(cli, files):
     assert fetch("select depth_bin, n_heads from position_by_depth order by 1") == [(0, 4), (9, 4)]
 
 
+@pytest.mark.slow
 def test_commands_that_run_no_model_never_load_torch(cli, files, tmp_path):
     ingest = ["ingest", "model", str(files / "first/tiny"), "--context", "32", "--sequences", "4"]
     assert cli(*ingest).code == 0

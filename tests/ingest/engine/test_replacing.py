@@ -65,6 +65,7 @@ def test_captures_that_are_saved_over_keep_their_earlier_step(tmp_path):
 
 
 @pytest.mark.parametrize(("steps", "is_emptied"), [((100, 200), True), ((100, 200), False), ((250,), True)])
+@pytest.mark.slow
 def test_a_restart_names_the_checkpoints_left_from_the_old_run(tmp_path, cli, steps, is_emptied):
     run = save_run(tmp_path / "run", named(100, 200, 300, 400))
     ingest_sweep(run)
