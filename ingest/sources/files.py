@@ -18,7 +18,7 @@ _RANK = re.compile(
     r"(?:(?<=[mt]p_rank_)|(?<=model_part-)|(?<=-model_)(?=\d+-model_states)|(?<=^shard-)|(?<=^consolidated\.))\d+"
     r"|(?<=^model_world_size_)\d+_rank_\d+"
 )
-_MAX_CONFIG_BYTES = 16 * 2**20
+MAX_CONFIG_BYTES = 16 * 2**20
 _DISTRIBUTED = ".metadata"
 # Where Accelerate, OLMo-core and others put a checkpoint's torch.distributed folder.
 _DISTRIBUTED_FOLDERS = ("pytorch_model_fsdp_0", "model_and_optim", "model")
@@ -162,7 +162,7 @@ def is_runnable(names: Sequence[str], choice: str | None = None) -> bool:
 def config_in(folder: Path) -> dict[str, Any]:
     """Return a folder's config.json. Whatever is wrong with it is for the reader of the weights to say."""
     with suppress(OSError, EigenhouseError):
-        if (folder / "config.json").stat().st_size <= _MAX_CONFIG_BYTES:
+        if (folder / "config.json").stat().st_size <= MAX_CONFIG_BYTES:
             return read_document(folder / "config.json")
     return {}
 

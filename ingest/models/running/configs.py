@@ -10,9 +10,9 @@ from typing import Any
 
 from eigenhouse.ingest.foreign import explained, quiet
 from eigenhouse.ingest.models.live import LiveModel
+from eigenhouse.ingest.sources.files import MAX_CONFIG_BYTES
 from eigenhouse.warehouse.errors import EigenhouseError
 
-MAX_CONFIG_BYTES = 16 * 2**20
 MAX_LAYERS = 4096
 WEIGHTS_ALONE = "measure the stored weights alone with --only weights"
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")

@@ -13,10 +13,9 @@ from eigenhouse.ingest.models.weights.safetensors_file import read_safetensors
 from eigenhouse.ingest.models.weights.state_dicts import choose_state
 from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES
 from eigenhouse.ingest.sources import files
-from eigenhouse.ingest.sources.files import META_PART, SHARD
+from eigenhouse.ingest.sources.files import MAX_CONFIG_BYTES, META_PART, SHARD
 from eigenhouse.warehouse.errors import EigenhouseError
 
-MAX_CONFIG_BYTES = 16 * 2**20
 MAX_INDEX_BYTES = 64 * 2**20
 
 
