@@ -1,93 +1,95 @@
 """Every text family of the installed transformers, built small."""
 
 import copy
+import re
 import warnings
+from contextlib import suppress
 
-from tests.support.models import BOS, EOS, FAMILIES, PAD, VOCABULARY, tiny_model
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
 
-_MOST_PARAMETERS = 20_000_000
-# A config takes those of these that it knows.
-_SMALL = {
-    **dict.fromkeys(("vocab_size", "vocab_size_per_layer_input"), VOCABULARY),
-    "pad_token_id": PAD,
-    "bos_token_id": BOS,
-    "eos_token_id": EOS,
-    "initializer_range": 0.2,
-    **dict.fromkeys(("hidden_size", "embedding_size", "word_embed_proj_dim", "lru_width"), 64),
-    **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 4),
-    **dict.fromkeys(("head_dim", "global_head_dim", "v_head_dim", "kv_lora_rank", "q_lora_rank"), 16),
-    **dict.fromkeys(("qk_rope_head_dim", "qk_nope_head_dim", "rotary_dim", "hidden_size_per_layer_input"), 8),
-    **dict.fromkeys(("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size"), 32),
-    **dict.fromkeys(("ffn_dim", "intermediate_size_mlp", "decoder_ffn_dim", "ffn_hidden_size"), 32),
-    **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"), 4),
-    **dict.fromkeys(("num_experts_per_tok", "num_kv_shared_layers", "moe_k"), 2),
-    "n_group": 1,
-    "topk_group": 1,
-    "sliding_window": 8,
-    "max_position_embeddings": 128,
-    "n_shared_experts": 1,
-    "default_language": "en_XX",
-    "entity_vocab_size": 8,
-    "mamba_n_heads": 8,
-    "mamba_d_state": 8,
-    "mamba_chunk_size": 8,
+from tests.support.models import BOS, EOS, FAMILIES, PAD, VOCABULARY, random_ids, tiny_model
+
+# A family that has several is built for the first.
+TASKS = {
+    "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForMaskedLM": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
 }
+ONE_STACK = ("AutoModelForCausalLM", "AutoModelForMaskedLM")
+_MAX_PARAMETERS = 20_000_000
+_DEPTH = r"(num_|n_)(hidden_|decoder_|encoder_)?layers?|(en|de)coder_layers"
+# By the whole of a config's key. The first that matches counts.
+_SMALL = {
+    _DEPTH: 4,
+    r"(num_|n_|(num_)?(en|de)coder_)(attention_)?heads?|num_(key_value|kv)_heads": 4,
+    r"hidden_size|d_model|n_embd|dim|emb_dim|lru_width": 64,
+    r"(input_|output_)?embedding_size|word_embed_proj_dim": 64,
+    r"(\w+_)?intermediate_size\w*|\w*ffn_(dim|hidden_size)|d_ff|dff|d_inner|hidden_dim": 32,
+    r"(global_|swa_|v_)?head_dim|d_kv|d_head|kv_channels|(q|kv)_lora_rank|hidden_size_per_layer_input": 16,
+    r"qk_(nope|rope)_head_dim|rotary_dim": 8,
+    r"sliding_window|entity_vocab_size|mamba_(n_heads|d_state|chunk_size)": 8,
+    r"(num|n|moe_num)_(local_|routed_)?experts": 4,
+    r"num_experts_per_tok(en)?|top_k_experts|moe_k|moe_top_?k|num_kv_shared_layers": 2,
+    r"n_group|num_expert_group|topk_group|first_k_dense_replace|n_shared_experts": 1,
+    r"(src_|tgt_|decoder_|unpadded_)?vocab_size(_per_layer_input)?": VOCABULARY,
+    r"max_position_embeddings": 128,
+    r"pad_token_id": PAD,
+    r"(bos|decoder_start)_token_id": BOS,
+    r"eos_token_id": EOS,
+    r"initializer_range": 0.2,  # so that attention is far from uniform
+    r"default_language": "en_XX",
+}
+_BY_FAMILY = {
+    "dots3_note_text": {"layer_types": ["full_attention"] * 4},
+    "lfm2_moe": {"layer_types": ["full_attention", "conv"] * 2},
+    "mimo_v2_flash": {"num_key_value_heads": 2},
+}
+# Which keys are left to the config, and whether those that are None by default are set too.
+_ATTEMPTS = [
+    (kept, fills)
+    for kept in ("", "head_dim", "layer_types", f"{_DEPTH}|layer_types")
+    for fills in (True, False)
+]
 
 
-def text_families():
-    """Return the model types that have a causal or a masked language model."""
-    from transformers.models.auto import modeling_auto as auto
-
-    return sorted({*auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES})
+def families(tasks=TASKS):
+    """Return the model types that have a model for one of `tasks`."""
+    return sorted({name for task in tasks for name in TASKS[task]})
 
 
-def small_model(family):
+def small_model(family, tasks=TASKS):
     """Return a seeded model of about four layers that runs, or None if these sizes make none."""
-    import torch
-    import transformers
-
     if "text_config" in FAMILIES.get(family, (None, ()))[1]:
         return tiny_model(family)
+    auto = getattr(transformers, next(task for task in tasks if family in TASKS[task]))
+    ids = torch.from_numpy(random_ids(1, 24))
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.no_grad():
-        for settings in _attempts(family):
-            try:
-                config = transformers.AutoConfig.for_model(family, **copy.deepcopy(settings))
-                is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-                auto = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForMaskedLM
+        for attempt in _ATTEMPTS:
+            with suppress(Exception):  # each family has its own way to refuse a size
+                settings = _shrunk(transformers.AutoConfig.for_model(family), *attempt)
+                config = transformers.AutoConfig.for_model(family, **settings | _BY_FAMILY.get(family, {}))
                 with torch.device("meta"):
-                    if auto.from_config(copy.deepcopy(config)).num_parameters() > _MOST_PARAMETERS:
+                    if auto.from_config(copy.deepcopy(config)).num_parameters() > _MAX_PARAMETERS:
                         continue
                 torch.manual_seed(0)
                 model = auto.from_config(config).eval()
-                model(input_ids=torch.arange(4, 28)[None], use_cache=False)
-            except Exception:  # each family has its own way to refuse a size
-                continue
-            return model
+                decoding = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+                model(input_ids=ids, use_cache=False, **decoding)
+                return model
     return None
 
 
-def _attempts(family):
-    import transformers
-
-    try:
-        default = transformers.AutoConfig.for_model(family)
-        text = default.get_text_config()
-    except Exception:
-        return
-    small = _small(text)
-    variants = [small, {name: value for name, value in small.items() if name != "head_dim"}]
-    if kinds := list(dict.fromkeys(vars(text).get("layer_types") or ())):
-        variants.insert(0, small | {"layer_types": (kinds * 4)[:4]})
-    variants += [_SMALL | {"layer_types": ["full_attention"] * 4}, _SMALL]
-    parts = {name: getattr(default, name, None) for name in default.sub_configs}
-    towers = {name: _small(part) | {"model_type": part.model_type} for name, part in parts.items() if part}
-    for settings in variants:
-        yield (
-            settings
-            if text is default
-            else towers | {"text_config": settings | {"model_type": text.model_type}}
-        )
-
-
-def _small(config):
-    return {name: value for name, value in _SMALL.items() if name in {*vars(config), *config.attribute_map}}
+def _shrunk(config, kept, fills):
+    settings = {}
+    for key, value in vars(config).items():
+        if isinstance(value, transformers.PreTrainedConfig):
+            settings[key] = _shrunk(value, kept, fills) | {"model_type": value.model_type}
+        elif re.fullmatch(kept, key) or (value is None and not fills):
+            continue
+        elif key == "layer_types" and value:
+            settings[key] = (list(dict.fromkeys(value)) * 4)[:4]
+        elif (small := next((v for keys, v in _SMALL.items() if re.fullmatch(keys, key)), None)) is not None:
+            settings[key] = small
+    return settings

@@ -10,7 +10,7 @@ from eigenhouse.ingest.analyzers.registry import built_ins
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.models.running import drivers, runner
 from eigenhouse.warehouse import EigenhouseError
-from tests.support.every_family import small_model, text_families
+from tests.support.every_family import ONE_STACK, families, small_model
 from tests.support.models import random_ids, save_ids
 
 
@@ -38,9 +38,9 @@ def outputs(model, ids_file, monkeypatch, *, observed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", text_families())
+@pytest.mark.parametrize("family", families(ONE_STACK))
 def test_the_output_with_every_observer_is_the_output_with_none(family, tmp_path, monkeypatch):
-    if (model := small_model(family)) is None:
+    if (model := small_model(family, ONE_STACK)) is None:
         pytest.skip("transformers cannot build this family at these sizes")
     ids = random_ids(2, 24)
     ids_file = save_ids(tmp_path / "ids.npy", ids)
