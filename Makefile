@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLDEST := build/oldest
 PACKAGES := cli demo ingest reports sql warehouse
-QUICK := tests/compatibility tests/sql tests/ingest/engine tests/ingest/activations
+QUICK := tests/compatibility tests/sql tests/ingest/engine \
+	$(patsubst %,tests/ingest/activations/test_%.py,attention geometry results statistics)
 
 .PHONY: install report test quick faults oldest lint types bench docs screenshots clean
 
