@@ -1,7 +1,7 @@
 """The `report` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -16,15 +16,33 @@ def report(
     out: Annotated[Path, Option(help="Folder for the report.")] = Path("eigenhouse-report"),
     model: selection.Models = None,
     probe: selection.Probes = None,
+    column: Annotated[
+        list[str] | None, Option(help="Only this column of the metadata, or a glob; repeatable.")
+    ] = None,
     figures: Annotated[
         Path | None, Option(help="Also write every chart into this folder, as SVG and PDF.")
     ] = None,
+    figure: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Write only this chart, and no report, into --figures or ./figures."),
+    ] = None,
+    figure_width: Annotated[
+        str, Option(metavar="WIDTH", help="Printed width of figures and downloads, such as 85mm.")
+    ] = "5.5in",
     pages: Annotated[
         Path | None, Option(help="Folder of your own .sql and .j2 pages. Default: those of the project.")
     ] = None,
     warehouse: selection.Readable = None,
 ) -> None:
     """Write a static HTML report that opens from disk, with no network."""
-    print(
-        reports.build_report(out, warehouse=warehouse, model=model, probe=probe, figures=figures, pages=pages)
-    )
+    scope: dict[str, Any] = {
+        "warehouse": warehouse,
+        "model": model,
+        "probe": probe,
+        "column": column,
+        "pages": pages,
+    }
+    if figure is None:
+        print(reports.build_report(out, figures=figures, figure_width=figure_width, **scope))
+    else:
+        print(*reports.build_figures(figure, figures or "figures", width=figure_width, **scope), sep="\n")

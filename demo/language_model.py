@@ -80,8 +80,10 @@ def train(folder: Path, recipe: Recipe) -> None:
     rows: list[dict[str, str | float]] = []
     with torch.random.fork_rng(devices=[]), quiet():
         torch.manual_seed(_SEED)
-        model = _untrained(recipe, len(tokenizer))
-        for phase, step in _saved_steps(model, seen, recipe):
+        model = untrained(recipe, len(tokenizer))
+        for phase, step, _ in steps(model, seen, recipe):
+            if step not in phase.saved_steps:
+                continue
             name = f"{phase.name}-step-{step}"
             model.save_pretrained(folder / name)
             tokenizer.save_pretrained(folder / name)
@@ -97,7 +99,7 @@ def train(folder: Path, recipe: Recipe) -> None:
     write_metrics(folder, rows)
 
 
-def _untrained(recipe: Recipe, vocabulary_size: int) -> Any:
+def untrained(recipe: Recipe, vocabulary_size: int) -> Any:
     config = LlamaConfig.from_dict(
         {
             "vocab_size": vocabulary_size,
@@ -115,14 +117,13 @@ def _untrained(recipe: Recipe, vocabulary_size: int) -> Any:
     return LlamaForCausalLM(config)
 
 
-def _saved_steps(model: Any, tokens: torch.Tensor, recipe: Recipe) -> Iterator[tuple[Phase, int]]:
-    """Train, pausing at each step that is to be saved."""
+def steps(model: Any, tokens: torch.Tensor, recipe: Recipe) -> Iterator[tuple[Phase, int, float | None]]:
+    """Train, pausing at the start of each phase, and after each step with its loss."""
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0.1)
     done = 0
     with progress("Steps", sum(phase.saved_steps[-1] for phase in recipe.phases)) as advance:
         for phase in recipe.phases:
-            if 0 in phase.saved_steps:
-                yield phase, 0
+            yield phase, 0, None
             (first_rate, last_rate), length = phase.rates, phase.saved_steps[-1]
             windows = tokens.unfold(0, phase.context, 1)
             for step in range(1, length + 1):
@@ -131,12 +132,12 @@ def _saved_steps(model: Any, tokens: torch.Tensor, recipe: Recipe) -> Iterator[t
                 optimizer.param_groups[0]["lr"] = rate * min(done / _WARMUP_STEPS, 1)
                 batch = windows[torch.randint(len(windows), (recipe.tokens_per_step // phase.context,))]
                 optimizer.zero_grad()
-                model(batch, labels=batch).loss.backward()
+                loss = model(batch, labels=batch).loss
+                loss.backward()
                 torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
                 optimizer.step()
                 advance(1)
-                if step in phase.saved_steps:
-                    yield phase, step
+                yield phase, step, loss.item()
 
 
 @torch.no_grad()

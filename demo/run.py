@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from eigenhouse.demo.toys import FOLDER_PREFIX, GROKKING, LANGUAGE_MODEL, demo_folder, train_toys
+from eigenhouse.demo.toys import FOLDER_PREFIX, GROKKING, LANGUAGE_MODEL, STUDY, demo_folder, train_toys
 from eigenhouse.ingest import Outcome, run_project
 from eigenhouse.ingest.progress import log
 from eigenhouse.ingest.sources.hub import locate_in_cache, resolve
@@ -20,7 +20,7 @@ from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
 from eigenhouse.warehouse.store import Location, Store
 
-_TOYS = [GROKKING, LANGUAGE_MODEL]
+_TOYS = [GROKKING, LANGUAGE_MODEL, *STUDY]
 _TRY_AGAIN = "Run `eigenhouse demo` again later to add"
 
 
@@ -63,16 +63,21 @@ def _name(hub_id: str) -> str:
 
 
 def _jobs_by_hub_id(family: dict[str, Any]) -> Counter[str]:
-    """Return how many jobs each Hub model should have: its spectra, its probes and its diffs."""
-    entries = [entry if isinstance(entry, dict) else {"source": entry} for entry in family["models"]]
-    measured = Counter({entry["source"]: 1 + len((family | entry)["probes"]) for entry in entries})
+    """Return how many jobs each Hub model should have: its spectra, its other analyzers' and its diffs."""
+    entries = [
+        family | (entry if isinstance(entry, dict) else {"source": entry}) for entry in family["models"]
+    ]
+    measured = Counter({e["source"]: 1 + (len(e["analyzers"]) - 1) * len(e["probes"]) for e in entries})
     return measured + Counter(entry["source"] for entry in family["diffs"])
 
 
 def _is_from_demo(job: Manifest, folder: Path, hub_ids: dict[str, str]) -> bool:
     # Any release's folder counts, as does this one under any name.
     run = Path(job.source).parent
-    in_cache = run.parent.name.startswith(FOLDER_PREFIX) and run.name in _TOYS
+    in_cache = any(above.name.startswith(FOLDER_PREFIX) for above in run.parents[:2]) and run.name in (
+        *_TOYS,
+        "study",
+    )
     return in_cache or run.is_relative_to(folder) or job.source in hub_ids.values()
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from eigenhouse.ingest.probes.identity import default_text
@@ -11,6 +12,7 @@ from eigenhouse.ingest.progress import log
 from eigenhouse.warehouse.jobs import fingerprint
 
 GROKKING, LANGUAGE_MODEL = "modular-addition", "tiny-rope-lm"
+STUDY = {f"lr{rate}-seed{seed}": (rate, seed) for rate in (0.003, 0.02) for seed in range(3)}
 FOLDER_PREFIX = "demo-"
 _RECIPES_VERSION = 1  # raise it when a change to the training should train again
 
@@ -29,6 +31,8 @@ def train_toys(folder: Path, brief: bool) -> None:
     with FileLock(folder / ".lock"):
         _train_once(folder / GROKKING, _train_grokking, brief)
         _train_once(folder / LANGUAGE_MODEL, _train_language_model, brief)
+        for name in STUDY:
+            _train_once(folder / "study" / name, partial(_train_study_run, name), brief)
 
 
 def _train_once(run: Path, train: Callable[[Path, bool], None], brief: bool) -> None:
@@ -38,7 +42,7 @@ def _train_once(run: Path, train: Callable[[Path, bool], None], brief: bool) -> 
     unfinished = run.with_name(f".{run.name}")
     for leftover in (run, unfinished):
         shutil.rmtree(leftover, ignore_errors=True)
-    unfinished.mkdir()
+    unfinished.mkdir(parents=True)
     log.info("Training %s", run.name)
     with _one_thread():
         train(unfinished, brief)
@@ -69,3 +73,9 @@ def _train_language_model(folder: Path, brief: bool) -> None:
     from eigenhouse.demo.language_model import BRIEF, FULL, train
 
     train(folder, BRIEF if brief else FULL)
+
+
+def _train_study_run(name: str, folder: Path, brief: bool) -> None:
+    from eigenhouse.demo.study import BRIEF, FULL, train
+
+    train(folder, *STUDY[name], BRIEF if brief else FULL)

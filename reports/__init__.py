@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from eigenhouse.warehouse.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from eigenhouse.reports.build import build_figures as build_figures
     from eigenhouse.reports.build import build_report as build_report
     from eigenhouse.reports.notebook import (
         render_dimensionality_trajectory as render_dimensionality_trajectory,
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from eigenhouse.reports.notebook import render_singular_value_spectrum as render_singular_value_spectrum
 
 _MODULES = {
+    "build_figures": "build",
     "build_report": "build",
     "render_dimensionality_trajectory": "notebook",
     "render_singular_value_spectrum": "notebook",

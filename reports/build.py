@@ -1,27 +1,32 @@
-"""Building a report."""
+"""Building a report, or some of its figures."""
 
 import importlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import duckdb
 from altair.utils.schemapi import debug_mode
 
 from eigenhouse.reports.chart_script import CHART_SCRIPT, chart_script
-from eigenhouse.reports.figures import write_figures
+from eigenhouse.reports.columns import with_few_columns
+from eigenhouse.reports.figures import Wanted, write_figures
 from eigenhouse.reports.folder import Draft, drafting
-from eigenhouse.reports.inventory import read_models
-from eigenhouse.reports.pages import plan_pages
-from eigenhouse.reports.parts import Page
+from eigenhouse.reports.inventory import Model, read_models
+from eigenhouse.reports.metadata import read_metadata
+from eigenhouse.reports.pages import own, plan_pages
+from eigenhouse.reports.paper import DEFAULT_WIDTH, pixels
+from eigenhouse.reports.parts import Chart, Page
 from eigenhouse.reports.provenance import read_warnings
+from eigenhouse.reports.queries import Query
 from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.site import Site
-from eigenhouse.warehouse.errors import EigenhouseError
+from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.project_files import read_folder
 from eigenhouse.warehouse.readable import Readable, read_settings, read_snapshot, readable
 from eigenhouse.warehouse.selection import listed
@@ -29,15 +34,21 @@ from eigenhouse.warehouse.store import Location
 
 _log = logging.getLogger("eigenhouse")
 _PAGES_AT_ONCE = 2  # one waits for DuckDB while the other runs Python; more would only add memory
+_T = TypeVar("_T")
 
 
-class _Request(NamedTuple):
-    title: str
+class _Scope(NamedTuple):
     models: list[str]
     probes: list[str]
-    own_files: dict[str, str]
-    folder: Path
-    figures: Path | None
+    columns: list[str]
+    pages: str | os.PathLike[str] | None
+
+
+class _Plan(NamedTuple):
+    store: Readable
+    models: list[Model]
+    warnings: Query
+    pages: list[Page]
 
 
 def build_report(
@@ -48,73 +59,122 @@ def build_report(
     probe: str | Iterable[str] | None = None,
     figures: str | os.PathLike[str] | None = None,
     pages: str | os.PathLike[str] | None = None,
+    column: str | Iterable[str] | None = None,
+    figure_width: str = DEFAULT_WIDTH,
 ) -> Path:
     """Write a static HTML report into the folder `out`, and return the path of its `index.html`.
 
-    `model` and `probe` narrow it to one name or glob, or several. `figures` is a folder that also gets every
-    chart as SVG and PDF. `pages` is a folder of your own `.sql` and `.j2` files, in place of the project's.
-    A failed build leaves an earlier report whole, and no file is touched that Eigenhouse did not write.
+    `model`, `probe` and the metadata's `column` narrow it to one name or glob, or several. `figures` is a
+    folder that also gets every chart as SVG and PDF, `figure_width` wide. `pages` is a folder of your own
+    `.sql` and `.j2` files, in place of the project's. A failed build leaves an earlier report whole, and no
+    file is touched that Eigenhouse did not write.
     """
     store = readable(warehouse)
-    folder = _outside(store, out)
-    settings = read_settings(store)
-    own_files = settings.pages if pages is None else read_folder(Path(pages).expanduser(), ".sql", ".j2")
-    title = settings.title or "Eigenhouse"
-    request = _Request(
-        title,
-        listed(model),
-        listed(probe),
-        own_files,
-        folder,
-        None if figures is None else _outside(store, figures),
-    )
-    snapshot = read_snapshot(store)
-    try:
-        _build(Reader(store, snapshot), request)
-    except duckdb.Error:
-        # An altered file of the right size shows only when it is read. Find it, and go on without it.
-        verified = read_snapshot(store, verify=True)
-        if snapshot.files() <= verified.files():
-            raise
-        _build(Reader(store, verified), request)
+    folder, figures_folder = _outside(store, out), None if figures is None else _outside(store, figures)
+    write = partial(_write_report, folder, figures_folder, pixels(figure_width))
+    _planned(store, _Scope(listed(model), listed(probe), listed(column), pages), write)
     return folder / "index.html"
 
 
-def _build(whole: Reader, request: _Request) -> None:
+def build_figures(
+    name: str,
+    out: str | os.PathLike[str] = "figures",
+    *,
+    width: str = DEFAULT_WIDTH,
+    warehouse: Location = None,
+    model: str | Iterable[str] | None = None,
+    probe: str | Iterable[str] | None = None,
+    pages: str | os.PathLike[str] | None = None,
+    column: str | Iterable[str] | None = None,
+) -> list[Path]:
+    """Write one chart of the report as SVG and PDF into the folder `out`, and return the files' paths.
+
+    `name` is the chart's short name, such as `map`, or its file's name or a glob. It may end in the choices
+    that a page's address has, as in `joint#layer=4&head=11`. The rest is as for `build_report`.
+    """
+    store = readable(warehouse)
+    pattern, _, choices = name.partition("#")
+    wanted = Wanted(pattern.removesuffix(".pdf").removesuffix(".svg"), choices)
+    write = partial(_write_figures, _outside(store, out), pixels(width), wanted)
+    return _planned(store, _Scope(listed(model), listed(probe), listed(column), pages), write)
+
+
+def _planned(store: Readable, scope: _Scope, write: Callable[[_Plan], _T]) -> _T:
+    snapshot = read_snapshot(store)
+    # Altair would check each part of each chart as it is made. The tests check whole charts instead.
+    with debug_mode(False):
+        try:
+            return write(_plan(Reader(store, snapshot), scope))
+        except duckdb.Error:
+            # An altered file of the right size shows only when it is read. Find it, and go on without it.
+            verified = read_snapshot(store, verify=True)
+            if snapshot.files() <= verified.files():
+                raise
+            return write(_plan(Reader(store, verified), scope))
+
+
+def _plan(whole: Reader, scope: _Scope) -> _Plan:
+    own_files = read_settings(whole.store).pages
+    if scope.pages is not None:
+        own_files = read_folder(Path(scope.pages).expanduser(), ".sql", ".j2")
     with closing(whole):  # each page opens a reader of its own
-        models = read_models(whole, request.models, request.probes)
-        whole.catalog.warn()
-        warnings = read_warnings(whole, models)
+        reader, left_out = with_few_columns(whole, scope.columns)
+    with closing(reader):
+        models = read_models(reader, scope.models, scope.probes)
+        reader.catalog.warn()
+        warnings = read_warnings(reader, models)
+        metadata = read_metadata(reader, models, left_out)
+    if metadata.left_out:
+        _log.info("%s", metadata.left_out)
+    pages = plan_pages(reader, models, metadata, warnings, own.pages(whole, models, own_files))
+    return _Plan(whole.store, models, warnings, pages)
+
+
+def _write_report(folder: Path, figures_folder: Path | None, width: int, plan: _Plan) -> None:
+    def write(page: Page) -> None:
+        with closing(page.reader):
+            content = page.content(page.reader)
+            site.write(page, content)
+            if figures:
+                list(write_figures(figures, page, content, width, Wanted()))
+
     with ExitStack() as stack:
-        # Altair would check each part of each chart as it is made. The tests check whole charts instead.
-        stack.enter_context(debug_mode(False))
-        planned = plan_pages(whole, models, warnings, request.own_files)
-        draft = stack.enter_context(drafting(request.folder, "report", remove_stale=True))
+        draft = stack.enter_context(drafting(folder, "report", remove_stale=True))
         # A paper may include a figure of an earlier, wider report, so none is removed.
-        figures = None
-        if request.figures is not None:
-            figures = stack.enter_context(drafting(request.figures, "figures", remove_stale=False))
-        site = Site(draft, request.title, warnings.result, models, planned)
+        figures: Draft | None = None
+        if figures_folder is not None:
+            figures = stack.enter_context(drafting(figures_folder, "figures", remove_stale=False))
+        title = read_settings(plan.store).title or "Eigenhouse"
+        site = Site(draft, title, plan.warnings.result, plan.models, plan.pages, width)
         # Arrow imports pandas on first use. In a thread, Altair could meet it half imported.
         with suppress(ImportError):
             importlib.import_module("pandas")
         pool = ThreadPoolExecutor(_PAGES_AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
-        script = pool.submit(chart_script) if planned[1:] else None
-        for written in [pool.submit(_write, site, page, figures) for page in planned]:
+        script = pool.submit(chart_script) if plan.models else None
+        for written in [pool.submit(write, page) for page in plan.pages]:
             written.result()
         if script:
             draft.write(CHART_SCRIPT, script.result())
-    if not models:
-        _log.warning("The warehouse %s has no results yet. The report says what to run.", whole.store.path)
+    if not plan.models:
+        _log.warning("The warehouse %s has no results yet. The report says what to run.", plan.store.path)
 
 
-def _write(site: Site, page: Page, figures: Draft | None) -> None:
-    with closing(page.reader):
-        content = page.content(page.reader)
-        for chart in site.write(page, content):
-            if figures:
-                write_figures(figures, page, chart, content.controls)
+def _write_figures(folder: Path, width: int, wanted: Wanted, plan: _Plan) -> list[Path]:
+    names: list[str] = []
+    charts: set[str] = set()
+    named = [p for p in plan.pages if any(wanted.pattern.startswith(p.figure_stem(m)) for m in p.models)]
+    with drafting(folder, "figures", remove_stale=False) as draft:
+        for page in named or plan.pages[1:]:  # the overview has no chart
+            with closing(page.reader):
+                content = page.content(page.reader)
+                charts.update(panel.id for panel in content.panels if isinstance(panel, Chart))
+                names += write_figures(draft, page, content, width, wanted)
+        if not names and wanted.pattern in charts:
+            raise EigenhouseError(f"The figure {wanted.pattern} would be empty. Its page says why.")
+        if not names:
+            raise EigenhouseError(f"There is no figure {wanted.pattern!r}. {suggest(wanted.pattern, charts)}")
+    return [folder / f"{name}.{kind}" for name in names for kind in ("pdf", "svg")]
 
 
 def _outside(store: Readable, given: str | os.PathLike[str]) -> Path:

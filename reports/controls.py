@@ -1,12 +1,14 @@
 """The selectors of a page. `assets/controls.js` applies the same rules as the reader changes them."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Value = str | int
-Kind = Literal["select", "slider", "switch", "checkboxes", "hidden"]
-State = Mapping[str, Value | list[Value]]
+# Only the page's address sets an `address` control, and a `hidden` one follows those before it.
+Kind = Literal["select", "slider", "switch", "checkboxes", "address", "hidden"]
+State = Mapping[str, Any]
 # Holds while each named control has one of the listed values. An empty one always holds.
 When = Mapping[str, Sequence[Value]]
 
@@ -17,8 +19,8 @@ def holds(when: When, state: State) -> bool:
 
 @dataclass(frozen=True)
 class Option:
-    value: Value
-    label: str
+    value: Any  # a `Value`, or in a hidden control any JSON
+    label: str = ""
     when: When = field(default_factory=dict)
 
 
@@ -27,9 +29,13 @@ def options(values: Iterable[Value]) -> list[Option]:
     return [Option(value, str(value)) for value in values]
 
 
+def labelled(labels: Mapping[str, str]) -> list[Option]:
+    return [Option(*item) for item in labels.items()]
+
+
 @dataclass(frozen=True)
 class Control:
-    """A choice. Its options may depend on the controls before it; a `hidden` one only follows them."""
+    """A choice. Its options may depend on the controls before it."""
 
     name: str
     label: str
@@ -37,23 +43,64 @@ class Control:
     default: Value | None = None  # else the first on offer
     kind: Kind = "select"
     applies: When = field(default_factory=dict)  # it is greyed out otherwise
+    says: str = "{}"  # how a figure's title gives the chosen option's label
+    default_of: str = ""  # an earlier control whose value is the default
 
 
 def choice(
-    name: str, label: str, offered: Sequence[Option], default: Value | None = None, kind: Kind = "select"
+    name: str,
+    label: str,
+    offered: Sequence[Option],
+    default: Value | None = None,
+    kind: Kind = "select",
+    says: str = "{}",
 ) -> Control:
     """Return a control that is hidden if there is nothing to choose between."""
-    return Control(name, label, offered, default, kind if len(offered) > 1 else "hidden")
+    return Control(name, label, offered, default, kind if len(offered) > 1 else "hidden", says=says)
+
+
+def log_switch(name: str, *, is_on: bool = False, label: str = "Log scale") -> Control:
+    offered = [Option("linear", "Linear"), Option("log", "Log")]
+    return Control(name, label, offered, "log" if is_on else "linear", "switch")
+
+
+def following(leader: str, values: Mapping[Any, Any]) -> list[Option]:
+    """Return options that have the given value for each value of another control."""
+    led: dict[str, list[Value]] = {}
+    for chosen, value in values.items():
+        led.setdefault(json.dumps(value), []).append(chosen)
+    return [
+        Option(value, value if isinstance(value, str) else "", {leader: chosen})
+        for chosen in led.values()
+        for value in [values[chosen[0]]]
+    ]
+
+
+def hidden(name: str, offered: Sequence[Option]) -> Control:
+    return Control(name, "", offered, kind="hidden")
 
 
 def settle(controls: Sequence[Control], chosen: State) -> State:
     """Return the value of every control: the chosen one if it is on offer, else its default."""
-    state: dict[str, Value | list[Value]] = {}
+    state: dict[str, Any] = {}
     for control in controls:
         offered = [option.value for option in control.options if holds(option.when, state)]
         if control.kind == "checkboxes":
-            state[control.name] = offered
+            state[control.name] = [v for v in offered if v not in chosen.get(f"not-{control.name}", ())]
         elif offered:
-            wanted = (chosen.get(control.name), control.default, offered[0])
+            wanted = (chosen.get(control.name), state.get(control.default_of), control.default, offered[0])
             state[control.name] = next(value for value in wanted if value is not None and value in offered)
     return state
+
+
+def selection(controls: Sequence[Control], state: State, about: Sequence[str]) -> str:
+    """Return in words what the named controls have chosen."""
+    by_name = {control.name: control for control in controls}
+    words = [
+        control.says.replace("{}", option.label)
+        for control in (by_name[name] for name in about if name in state)
+        if holds(control.applies, state)
+        for option in control.options
+        if option.value == state[control.name] and option.label and holds(option.when, state)
+    ]
+    return " · ".join(words)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eigenhouse.reports.charts.palette import model_colour
+from eigenhouse.reports.queries import literal
 from eigenhouse.reports.reader import Reader
 from eigenhouse.warehouse.selection import choose
 from eigenhouse.warehouse.tables import RESULT_TABLES
@@ -14,11 +15,17 @@ from eigenhouse.warehouse.tables.weights import MATRICES
 
 _TOY = r"^Toy\b"
 _RESULTS = f"""
-select model, checkpoint, phase, step, note, probe, analyzer, tables
+select model, checkpoint, phase, step, ordinal, note, family, probe, analyzer, tables,
+    architecture, n_layers, n_heads, n_kv_heads
 from checkpoints inner join jobs using (model, checkpoint)
 order by coalesce(regexp_matches(note, '{_TOY}'), false), family nulls last,
     max(n_parameters) over (partition by model) nulls last, natural_order(lower(model)),
     model, ordinal, natural_order(probe)
+"""
+_PAIRS = """
+select model, checkpoint, base_model, base_checkpoint
+from weight_changes inner join checkpoints using (model, checkpoint)
+where model in ({}) group by 1, 2, 3, 4 order by min(ordinal), base_model, natural_order(base_checkpoint)
 """
 
 
@@ -28,11 +35,30 @@ class Checkpoint(NamedTuple):
     step: int | None
 
 
+class Pair(NamedTuple):
+    """A checkpoint of a model, and the base that its exact update is from."""
+
+    checkpoint: str
+    base_model: str
+    base_checkpoint: str
+
+
+class Shape(NamedTuple):
+    architecture: str | None = None
+    n_layers: int | None = None
+    n_heads: int | None = None
+    n_kv_heads: int | None = None
+
+
 @dataclass(eq=False)
 class Model:
     name: str
     colour: str
     note: str | None
+    family: str | None = None
+    shape: Shape = field(default_factory=Shape)
+    pairs: list[Pair] = field(default_factory=list)
+    timeline: list[Checkpoint] = field(default_factory=list)  # every checkpoint, by its ordinal
     # The checkpoints with rows in a table, by table and probe, in training order.
     results: dict[tuple[str, str | None], list[Checkpoint]] = field(default_factory=lambda: defaultdict(list))
 
@@ -47,6 +73,10 @@ class Model:
     @property
     def n_checkpoints(self) -> int:
         return len({checkpoint for stored in self.results.values() for checkpoint in stored})
+
+    @property
+    def is_run(self) -> bool:
+        return any(len(stored) > 1 for stored in self.results.values())
 
     @property
     def ends(self) -> set[str]:
@@ -70,7 +100,11 @@ def read_models(reader: Reader, names: Collection[str], probes: Collection[str])
     models: dict[str, Model] = {}
     # Colours go by place in the whole warehouse, so narrowing a report changes none.
     for row in rows:
-        models.setdefault(row["model"], Model(row["model"], model_colour(len(models)), row["note"]))
+        model = models.setdefault(
+            row["model"], Model(row["model"], model_colour(len(models)), row["note"], row["family"])
+        )
+        model.shape = Shape(*(row[name] for name in Shape._fields))
+        model.timeline[row["ordinal"] :] = [Checkpoint(row["checkpoint"], row["phase"], row["step"])]
     # A user's table may have the name of a built-in one, whose charts it cannot fill.
     own = {
         job.key.analyzer: {table.name for table in job.custom_tables} & set(RESULT_TABLES)
@@ -79,11 +113,14 @@ def read_models(reader: Reader, names: Collection[str], probes: Collection[str])
     }
     for row in chosen:
         if not probes or row["probe"] is None or row["probe"] in probes:
-            checkpoint = Checkpoint(row["checkpoint"], row["phase"], row["step"])
+            checkpoint = models[row["model"]].timeline[row["ordinal"]]
             for table in (name for name in row["tables"] if name not in own.get(row["analyzer"], ())):
                 known = models[row["model"]].results[table, row["probe"]]
                 if checkpoint not in known[-1:]:
                     known.append(checkpoint)
+    if tuned := [model.name for model in models.values() if model.checkpoints("weight_changes")]:
+        for model_name, *pair in (row.values() for row in reader.rows(_PAIRS.format(literal(tuned)))):
+            models[model_name].pairs.append(Pair(*pair))
     if names:
         return [model for model in models.values() if model.name in names]
     return [model for model in models.values() if model.probes or not probes]

@@ -6,13 +6,14 @@ import altair as alt
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from eigenhouse.reports.charts.common import CONFIG, PAPER_WIDTH, AnyChart, tooltips, values
+from eigenhouse.reports.charts.common import CONFIG, AnyChart, tooltips, values
 from eigenhouse.reports.charts.palette import INK, MUTED, matrix_colours
 from eigenhouse.reports.charts.weights import HEIGHT, matrix_lines, spectrum_bars
 from eigenhouse.reports.inventory import in_model_order
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.participation import participation_ratio
 
+_WIDTH = 560
 _BY_HEAD = ("W_Q", "W_K", "W_V", "W_O", "W_QK", "W_OV")
 
 
@@ -58,7 +59,7 @@ def render_dimensionality_trajectory(
         values([{"epoch": now}]).mark_rule(color=INK, strokeWidth=1.5).encode(x=x),
         lines.transform_filter(alt.datum.epoch == now).mark_circle(size=70, opacity=1, stroke="white"),
     )
-    chart = chart.add_params(alt.param("full_width", PAPER_WIDTH))  # which the legend wraps to
+    chart = chart.add_params(alt.param("full_width", _WIDTH))  # which the legend wraps to
     return _finished(chart, title or "Participation ratio over training", f"Epoch {current_epoch} is marked")
 
 
@@ -132,7 +133,7 @@ def _pick(spectra: NDArray[np.float64], axis: int, index: int, refusal: str) -> 
 
 def _finished(chart: AnyChart, title: str, subtitle: str) -> alt.LayerChart:
     heading = alt.Title(title, subtitle=subtitle, subtitleColor=MUTED, offset=10)
-    finished: alt.LayerChart = chart.properties(title=heading, width=PAPER_WIDTH, height=HEIGHT).configure(
+    finished: alt.LayerChart = chart.properties(title=heading, width=_WIDTH, height=HEIGHT).configure(
         **CONFIG
     )
     return finished

@@ -1,17 +1,17 @@
-"""What a page is made of. The modules in `pages` say what to show; `_site` turns that into files."""
+"""What a page is made of. The modules in `pages` say what to show; `site` turns that into files."""
 
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from eigenhouse.reports.controls import Control, When
 from eigenhouse.reports.queries import Query
 from eigenhouse.reports.reader import Reader
 
 Spec = dict[str, Any]
-_HALF_A_PAGE = 580  # pixels
 
 
 class Variant(NamedTuple):
@@ -26,8 +26,11 @@ def always(spec: Spec) -> list[Variant]:
 
 
 def variants(control: str, specs: Mapping[str, Spec]) -> list[Variant]:
-    """Return a specification for each value of a control."""
-    return [Variant(spec, {control: [value]}) for value, spec in specs.items()]
+    """Return a specification for each value of a control. Values may share one."""
+    values: dict[int, list[str]] = {}
+    for value, spec in specs.items():
+        values.setdefault(id(spec), []).append(value)
+    return [Variant(specs[shared[0]], {control: shared}) for shared in values.values()]
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,10 @@ class Chart:
     half: bool = False  # shares a row with its neighbour on a wide window
     controls: Sequence[Control] = ()
     clicks: Sequence[str] = ()  # controls that a click on a mark sets, from its columns of the same name
+    about: Sequence[str] = ()  # controls whose choices a figure names, after the page's own
     figure_for_each: str | None = None  # a control whose every option deserves a figure of its own
     empty: str = "Nothing is stored for this selection."
-
-    @property
-    def shares_a_row(self) -> bool:
-        """Long labels may need the whole width after all."""
-        return self.half and all(spec["usermeta"]["minWidth"] <= _HALF_A_PAGE for spec, _ in self.variants)
+    missing: str = ""  # why it would be left out
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,19 @@ class Table:
     guide: str
     query: Query
     headings: Mapping[str, str] = field(default_factory=dict)
+    clicks: Sequence[str] = ()  # controls that a click on a row sets
+    when: When = field(default_factory=dict)  # it is hidden otherwise
+    half: bool = False
+    most_rows: int = 5000
+    missing: str = ""
+
+
+class Absent(NamedTuple):
+    """A panel that cannot be shown, and why."""
+
+    title: str
+    missing: str
+    id: None = None
 
 
 Panel = Chart | Table
@@ -70,29 +83,30 @@ class Section:
     """Panels under a heading, and the controls that they share."""
 
     title: str
-    panels: Sequence[Panel]
+    panels: Sequence[Panel | Absent]
     controls: Sequence[Control] = ()
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a page shows. `context` goes to its template."""
+    """What a page shows. A page of models has a `lead` for each. `context` goes to its template."""
 
     heading: str
-    lead: str
+    lead: str | Mapping[str, str]
     sections: Sequence[Section]
     template: str = "base.html.j2"
     context: Mapping[str, Any] = field(default_factory=dict)
+    shared: Sequence[Control] = ()  # the controls of the whole page
+    about: Sequence[str] = ()  # those that every figure names
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [p for section in self.sections for p in section.panels if not isinstance(p, Absent)]
 
     @property
     def controls(self) -> list[Control]:
-        return [
-            control
-            for section in self.sections
-            for holder in (section, *section.panels)
-            if not isinstance(holder, Table)
-            for control in holder.controls
-        ]
+        holders = [h for s in self.sections for h in (s, *s.panels) if isinstance(h, Section | Chart)]
+        return [*self.shared, *(control for holder in holders for control in holder.controls)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +114,31 @@ class Page:
     """A page's place in the report. Its content is queried only when its turn comes."""
 
     tab: str
-    stem: str
+    kind: str  # starts the name of its file
     reader: Reader
     content: Callable[[Reader], Content]
-    model: str | None = None
+    models: Sequence[str] = ()  # it shows one of them at a time
     probe: str | None = None
     weight: int = 0  # a tab opens its heaviest page, other things being equal
     is_own: bool = False  # written by the user
 
     @property
+    def stem(self) -> str:
+        return file_stem(self.kind, *self.models, self.probe)
+
+    @property
     def file(self) -> str:
         return f"{self.stem}.html"
+
+    def address(self, model: str | None = None, **chosen: object) -> str:
+        """Return the link to this page, showing `model` if it has it."""
+        if len(self.models) > 1 and model in self.models:
+            chosen = {"model": model, **chosen}
+        return f"{self.file}#{urlencode(chosen)}" if chosen else self.file
+
+    def figure_stem(self, model: str | None) -> str:
+        """Return what starts the names of a model's figures, whichever models share its page."""
+        return file_stem(self.kind, model, self.probe)
 
 
 def file_stem(kind: str, *names: str | None) -> str:

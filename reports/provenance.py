@@ -14,7 +14,9 @@ from eigenhouse.reports.reader import Reader, Row
 _PROBES = """
 select probe, if(rotates is false, 'no rotation', stage) as stage, context_length, n_sequences,
     n_tokens, left(input_hash, 8) as input_hash,
-    string_agg(distinct model, ', ' order by model) as models, count(*) as n_checkpoints
+    if(count(distinct model) > 8, count(distinct model) || ' models',
+        string_agg(distinct model, ', ' order by model)) as models,
+    count(*) as n_checkpoints
 from probes left join (
     select model, checkpoint, probe, bool_or(uses_rope) as rotates from qk_pca where {scope} group by all
 ) using (model, checkpoint, probe)
@@ -72,16 +74,16 @@ def read_warnings(reader: Reader, models: Sequence[Model]) -> Query:
 
 def provenance(page: Page, models: Sequence[Model], warnings: Sequence[Row]) -> Provenance:
     """Return the probes, library versions and warnings that bear on a page."""
-    shown = [model for model in models if page.model in (None, model.name)]
+    shown = [model for model in models if not page.models or model.name in page.models]
     conditions = scope(shown, page.probe)
-    weights_only = page.model is not None and page.probe is None
+    weights_only = bool(page.models) and page.probe is None and page.kind != "changes"
     if weights_only:
         conditions.append("probe is null")
     probes, versions = (sql.format(scope=" and ".join(conditions)) for sql in (_PROBES, _VERSIONS))
-    names = {manifest.key.model for manifest in page.reader.snapshot.manifests} | {page.model, None}
+    names = {manifest.key.model for manifest in page.reader.snapshot.manifests} | {*page.models, None}
     found = [
         row
         for row in warnings
-        if row["model"] in names and (page.is_own or row["probe"] in (None, page.probe))
+        if row["model"] in names and (row["probe"] in (None, page.probe) or not (weights_only or page.probe))
     ]
     return Provenance(page.reader.table(probes), page.reader.rows(versions), found)

@@ -14,13 +14,18 @@ from eigenhouse.warehouse.names import quote_text
 SLOT = "\x1f"
 
 
-def literal(value: Value | Iterable[Value]) -> str:
+def literal(value: Value | Iterable[Value] | None) -> str:
     """Return a value, or the inside of an `in (...)` list, as SQL."""
     if isinstance(value, str):
         return quote_text(value)
     if isinstance(value, int):
         return str(value)
-    return ", ".join(map(literal, value)) or "null"
+    return ", ".join(map(literal, value or ())) or "null"
+
+
+def slot(control: str) -> str:
+    """Return what stands in SQL for the value of a control."""
+    return f"{SLOT}{control}{SLOT}"
 
 
 def equal(**values: Value) -> list[str]:
@@ -43,8 +48,8 @@ class Match(NamedTuple):
     many: bool = False
 
     def __str__(self) -> str:
-        slot = f"{SLOT}{self.control}{SLOT}"
-        test = f"{self.column} in ({slot})" if self.many else f"{self.column} = {slot}"
+        value = slot(self.control)
+        test = f"{self.column} in ({value})" if self.many else f"{self.column} = {value}"
         return f"({test} or {self.column} is null)" if self.or_null else test
 
 
@@ -69,7 +74,9 @@ class Query:
     def sql(self, state: State) -> str:
         """Return the SQL for the given values of the controls."""
         pieces = self.shown.split(SLOT)
-        return "".join(literal(state[piece]) if index % 2 else piece for index, piece in enumerate(pieces))
+        return "".join(
+            literal(state.get(piece)) if index % 2 else piece for index, piece in enumerate(pieces)
+        )
 
 
 def select(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from eigenhouse.warehouse.built_in import mentioned, qualified
+from eigenhouse.warehouse.built_in import home, mentioned, qualified
 from eigenhouse.warehouse.catalog import Catalog
 from eigenhouse.warehouse.jobs import JobKey
 from eigenhouse.warehouse.readable import Readable
@@ -33,6 +33,7 @@ class Reader:
         self.store = store
         self.snapshot = snapshot
         self._results: dict[str, pa.Table] = {}
+        self._answers: dict[str, str] = {}
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -54,7 +55,19 @@ class Reader:
 
     def relation(self, sql: str) -> DuckDBPyRelation:
         """Run our own SQL, in which a plain name is the built-in. A user's table is named in quotes."""
+        for call, table in self._answers.items():
+            sql = sql.replace(call, table)
         return self.users_relation(qualified(sql))
+
+    def keep(self, view: str, where: str = "true") -> None:
+        """Compute those rows of a built-in view once, for every later query. It then has no others."""
+        self.relation(f"from {view} where {where}").to_table(f"internal.kept_{view}")
+        self.catalog.connection.execute(f"create or replace view {home(view)} as from internal.kept_{view}")
+
+    def answer(self, call: str, rows: pa.Table) -> None:
+        """Let `rows` stand for a call of a table macro."""
+        self._answers[call] = f"_answer_{len(self._answers)}"
+        self.catalog.connection.register(self._answers[call], rows)
 
     def users_relation(self, sql: str) -> DuckDBPyRelation:
         self.catalog.define(mentioned(sql, self.catalog.all_names()))
@@ -79,5 +92,6 @@ class Reader:
 
     def close(self) -> None:
         self._results.clear()
+        self._answers.clear()
         if catalog := vars(self).pop("catalog", None):
             catalog.connection.close()

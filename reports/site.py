@@ -1,7 +1,6 @@
 """Pages to HTML, with their data beside them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 from markupsafe import Markup
 
+from eigenhouse.reports import navigation
 from eigenhouse.reports.chart_script import CHART_SCRIPT
+from eigenhouse.reports.controls import Control
 from eigenhouse.reports.folder import Draft
 from eigenhouse.reports.inventory import Model
-from eigenhouse.reports.navigation import navigation
 from eigenhouse.reports.packing import blocks, pack, script_json
 from eigenhouse.reports.parts import Chart, Content, Page, Panel
 from eigenhouse.reports.provenance import provenance
@@ -20,69 +20,85 @@ from eigenhouse.reports.queries import SLOT, Query, literal
 from eigenhouse.reports.templating import TEMPLATES
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("data.js", "controls.js", "downloads.js", "panels.js")
+_SCRIPTS = ("data.js", "controls.js", "downloads.js", "tables.js", "panels.js")
 
 
 class Site:
-    """Writes the pages of one report into a draft."""
+    """Writes the pages of one report into a draft. `paper_width` is that of its downloads, in pixels."""
 
     def __init__(
-        self, draft: Draft, title: str, warnings: pa.Table, models: Sequence[Model], pages: Sequence[Page]
+        self,
+        draft: Draft,
+        title: str,
+        warnings: pa.Table,
+        models: Sequence[Model],
+        pages: Sequence[Page],
+        paper_width: int,
     ) -> None:
         self._draft = draft
-        self._pages = pages
         self._models = {model.name: model for model in models}
         self._warnings = warnings.to_pylist()
+        self._paper_width = paper_width
         ours = "\n".join(_asset(name) for name in _SCRIPTS)
         self._shared = {
             "title": title,
             "models": self._models,
             "pages": pages,
+            "navigation": navigation,
             "version": metadata.version("eigenhouse"),
             "stylesheet": draft.add("assets/report-", _asset("report.css"), ".css"),
             "script": draft.add("assets/report-", ours),
             "chart_script": CHART_SCRIPT,
         }
 
-    def write(self, page: Page, content: Content) -> list[Chart]:
-        """Write a page, and return the charts that had data to draw."""
-        panels = [panel for section in content.sections for panel in section.panels]
+    def write(self, page: Page, content: Content) -> None:
         tables: dict[str, pa.Table] = {}
         described = {}
-        for panel in panels:
+        for panel in content.panels:
             if description := self._describe(panel, page, tables):
                 described[panel.id] = description
-        charts = [panel for panel in panels if isinstance(panel, Chart) and panel.id in described]
-        controls = [asdict(control) for control in content.controls]
-        for option in (option for control in controls for option in control["options"]):
-            option["sql"] = literal(option["value"])
+        in_sql = {
+            name for panel in described.values() for query in panel["queries"] for name in query["sql"][1::2]
+        }
+        document = {
+            "stems": {model or "": page.figure_stem(model) for model in page.models or [None]},
+            "paperWidth": self._paper_width,
+            "about": content.about,
+            "controls": [_described(control, control.name in in_sql) for control in content.controls],
+            "panels": described,
+        }
         html = TEMPLATES.get_template(content.template).render(
             **self._shared,
             **content.context,
             page=page,
             content=content,
-            navigation=navigation(self._pages, page),
             shown=described,
-            has_charts=bool(charts),
+            has_charts=any("variants" in panel for panel in described.values()),
             tables=tables,
             provenance=provenance(page, list(self._models.values()), self._warnings),
-            document=Markup(script_json({"stem": page.stem, "controls": controls, "panels": described})),
+            document=Markup(script_json(document)),
         )
         self._draft.write(page.file, html)
-        return charts
 
     def _describe(self, panel: Panel, page: Page, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
         """Store a panel's rows, and return what the browser needs to show it. None if it has none."""
         if not isinstance(panel, Chart):
             table = tables[panel.id] = _result(panel.query, page)
-            return {"queries": [self._store(panel.query, table)]} if table.num_rows else None
-        queries = [self._store(query, _result(query, page)) for query in panel.queries]
-        if not any(query["parts"] for query in queries if query["name"] == queries[0]["name"]):
+            if not table.num_rows:
+                return None
+            return {"queries": [self._store(panel.query, table)], "clicks": panel.clicks}
+        first = [query for query in panel.queries if query.name == panel.queries[0].name]
+        results = {id(query): _result(query, page) for query in first}
+        if not any(table.num_rows for table in results.values()):
             return None
         return {
-            "queries": queries,
+            "queries": [
+                self._store(query, results[id(query)] if id(query) in results else _result(query, page))
+                for query in panel.queries
+            ],
             "variants": [variant._asdict() for variant in panel.variants],
             "clicks": panel.clicks,
+            "about": panel.about,
             "empty": panel.empty,
         }
 
@@ -98,8 +114,15 @@ class Site:
             "sql": query.shown.split(SLOT),
             "matches": [match._asdict() for match in query.matches],
             "lists": query.lists,
-            "parts": index,
+            "parts": index if index[1:] else [part | {"keys": [{}]} for part in index],
         }
+
+
+def _described(control: Control, is_in_sql: bool) -> dict[str, Any]:
+    options = [
+        vars(option) | ({"sql": literal(option.value)} if is_in_sql else {}) for option in control.options
+    ]
+    return vars(control) | {"options": options}
 
 
 def _result(query: Query, page: Page) -> pa.Table:

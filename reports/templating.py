@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from eigenhouse.reports.glossary import linked
 from eigenhouse.reports.parts import Chart
 
 MISSING = "–"
@@ -39,6 +41,32 @@ def prose(text: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def explained(text: str) -> Markup:
+    """Return `prose` in which our terms link to their meanings."""
+    return Markup(linked(prose(text)))
+
+
+def cells(table: pa.Table, columns: Iterable[str], model: Callable[[str], Markup]) -> Iterator[Markup]:
+    """Yield the cells of each row. A large model's heads have too many for a template's loop."""
+    numbers = numeric_columns(table)
+
+    def cell(value: Any, column: str) -> str:
+        if column in numbers:
+            return f'<td class="number">{display(value, column)}</td>'
+        if column == "model" and isinstance(value, str):
+            return f"<td>{model(value)}</td>"
+        if column == "barely_identified" and isinstance(value, bool):
+            return '<td><small class="tag caution">barely identified</small></td>' if value else "<td></td>"
+        if column in ("message", "models"):
+            return f'<td class="text">{(prose if column == "message" else escape)(display(value))}</td>'
+        return f"<td>{escape(display(value))}</td>"
+
+    for row in zip(
+        *([cell(value, name) for value in table[name].to_pylist()] for name in columns), strict=True
+    ):
+        yield Markup(" ".join(row))
+
+
 def numeric_columns(table: pa.Table) -> set[str]:
     return {f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_floating(f.type)}
 
@@ -56,5 +84,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(FILTERS, count_of=count, prose=prose, numeric_columns=numeric_columns)
+TEMPLATES.filters.update(
+    FILTERS, count_of=count, prose=prose, explained=explained, cells=cells, numeric_columns=numeric_columns
+)
 TEMPLATES.tests.update(chart=lambda panel: isinstance(panel, Chart))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from eigenhouse.warehouse.jobs import METADATA_PREFIX
 from eigenhouse.warehouse.manifest import Manifest
 from eigenhouse.warehouse.names import quote_name, quote_text
-from eigenhouse.warehouse.schema import Table
+from eigenhouse.warehouse.schema import Column, Table
 
 _KEYS = {"model": "varchar", "checkpoint": "varchar", "phase": "varchar", "step": "bigint"}
 _NUMBERS = ("bigint", "double")
@@ -23,6 +23,11 @@ def metadata_tables(manifests: Iterable[Manifest]) -> list[Table]:
         job for job in manifests if job.key.model is None and job.key.analyzer.startswith(METADATA_PREFIX)
     )
     return sorted((table for job in jobs for table in job.custom_tables), key=lambda table: table.name)
+
+
+def is_measured(column: Column) -> bool:
+    """Whether a column holds values, and does not say which model, step or curve they belong to."""
+    return column.name not in _KEYS and column.name.lower() not in _SERIES
 
 
 def metadata_view(name: str, tables: Iterable[Table]) -> str:

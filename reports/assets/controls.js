@@ -1,4 +1,4 @@
-// The selectors of a page, by the rules of `_controls.py`.
+// The selectors of a page, by the rules of `controls.py`.
 
 const page = JSON.parse(document.getElementById("page").textContent);
 const controls = new Map(page.controls.map((control) => [control.name, control]));
@@ -13,7 +13,8 @@ function settle(chosen) {
     if (control.kind === "checkboxes") {
       values[control.name] = offered.filter((value) => !control.unticked.has(value));
     } else {
-      values[control.name] = [chosen[control.name], control.default, offered[0]].find((v) => offered.includes(v));
+      const wanted = [chosen[control.name], values[control.default_of], control.default, offered[0]];
+      values[control.name] = wanted.find((value) => offered.includes(value));
     }
   }
   return values;
@@ -31,16 +32,20 @@ function readAddress() {
   return Object.fromEntries(page.controls.map((control) => [control.name, named(control, control.name)[0]]));
 }
 
-function writeAddress() {
-  const pairs = page.controls.flatMap(({ name, kind, unticked }) => {
+function changedChoices() {
+  return new URLSearchParams(page.controls.flatMap(({ name, kind, unticked }) => {
     if (kind === "checkboxes") return Array.from(unticked, (value) => [`not-${name}`, value]);
     return kind === "hidden" || state[name] === settle({ ...state, [name]: undefined })[name] ? [] : [[name, state[name]]];
-  });
-  history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
+  }));
 }
 
+const writeAddress = () => history.replaceState(null, "", `#${changedChoices()}`);
+
 let state = settle(readAddress());
-window.addEventListener("hashchange", () => choose(readAddress()));
+window.addEventListener("hashchange", () => {
+  document.querySelector(".switcher")?.removeAttribute("open");
+  choose(readAddress());
+});
 
 function choose(changes) {
   state = settle({ ...state, ...changes });
@@ -51,10 +56,19 @@ function choose(changes) {
 }
 
 function sqlFor(query) {
-  const literal = (name) => [state[name]].flat()
-    .map((value) => controls.get(name).options.find((option) => option.value === value).sql)
+  const literal = (name) => (controls.get(name).kind === "checkboxes" ? state[name] : [state[name]])
+    .map((value) => controls.get(name).options.find((option) => option.value === value)?.sql)
     .join(", ") || "null";
   return query.sql.map((piece, index) => (index % 2 ? literal(piece) : piece)).join("");
+}
+
+/** Returns in words what the named controls have chosen. */
+function selection(about) {
+  return about.map((name) => controls.get(name)).filter((control) => holds(control.applies, state))
+    .flatMap((control) => offeredBy(control, state)
+      .filter(({ value, label }) => value === state[control.name] && label)
+      .map(({ label }) => control.says.split("{}").join(label)))
+    .join(" · ");
 }
 
 // For each kind of control: how to show its value, and how to read a change.
@@ -62,7 +76,7 @@ const WIDGETS = {
   select: {
     show(element, offered, value, control) {
       const select = element.querySelector("select");
-      const values = JSON.stringify(offered.map((option) => option.value));
+      const values = JSON.stringify(offered.map(({ value, label }) => [value, label]));
       if (select.dataset.values !== values) select.replaceChildren(...offered.map(({ label }) => new Option(label)));
       select.dataset.values = values;
       select.selectedIndex = offered.findIndex((option) => option.value === value);
@@ -76,7 +90,7 @@ const WIDGETS = {
       const index = offered.findIndex((option) => option.value === value);
       input.max = offered.length - 1;
       input.value = index;
-      input.ariaValueText = element.querySelector("bdi").textContent = offered[index].label;
+      input.ariaValueText = element.querySelector("bdi").textContent = offered[index]?.label ?? "";
     },
     read: (input, offered) => offered[input.valueAsNumber].value,
   },
@@ -108,6 +122,10 @@ const widgets = Array.from(document.querySelectorAll("[data-control]"), (element
   return () => widget.show(element, offeredBy(control, state), state[control.name], control);
 });
 
+const conditional = Array.from(document.querySelectorAll("[data-when]"), (element) =>
+  [element, JSON.parse(element.dataset.when)]);
+
 function showControls() {
+  for (const [element, when] of conditional) element.hidden = !holds(when, state);
   for (const show of widgets) show();
 }

@@ -1,4 +1,4 @@
-// Loads the rows that `_packing.py` wrote, and picks those that the controls ask for. Nothing is computed here.
+// Loads the rows that `packing.py` wrote, and picks those that the controls ask for. Nothing is computed here.
 "use strict";
 
 const MOST_FILES_KEPT = 64;
@@ -54,7 +54,7 @@ function decodeColumn(column, length) {
 
 function accepts(match, value, state) {
   if (value === null) return match.or_null;
-  return match.many ? state[match.control].includes(value) : state[match.control] === value;
+  return match.many ? (state[match.control] ?? []).includes(value) : state[match.control] === value;
 }
 
 function* rowsOf(part, query, state) {

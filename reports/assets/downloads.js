@@ -1,6 +1,7 @@
-// A panel's rows as CSV, and its chart as SVG or PNG.
+// A panel's rows as CSV, and its chart as SVG or PNG, printed as `paper.py` prints it.
 
-const PNG_SCALE = 3;
+const POINTS_A_PIXEL = 2 / 3;
+const PNG_SCALE = 4;
 
 function toCsv({ parts, rows }) {
   const columns = parts[0]?.columns ?? [];
@@ -14,11 +15,30 @@ function toCsv({ parts, rows }) {
   return `\ufeff${lines.map((line) => line.map(cell).join(",")).join("\r\n")}\r\n`;
 }
 
-async function toImage(view, format) {
-  if (format === "svg") return new Blob([await view.toSVG()], { type: "image/svg+xml" });
-  const canvas = await view.toCanvas(PNG_SCALE);
-  return new Promise((resolve) => canvas.toBlob(resolve));
+/** Returns an image of a specification that is filled and fitted, under a title that gives the selection. */
+async function toImage(spec, chosen, format) {
+  const width = page.paperWidth;
+  const lines = chosen.match(RegExp(`\\S.{0,${Math.floor(width / 7)}}(?=\\s|$)|\\S+`, "g"));
+  const titled = lines ? { ...spec, title: { text: lines, fontSize: 12, offset: 8 } } : spec;
+  const view = new vega.View(vega.parse(vegaLite.compile(titled, { logger: vega.logger(vega.Error) }).spec), { logLevel: vega.Error });
+  try {
+    if (format === "png") {
+      const canvas = await view.toCanvas(PNG_SCALE);
+      return await new Promise((resolve) => canvas.toBlob(resolve));
+    }
+    const svg = (await view.toSVG()).replace(/width="([\d.]+)" height="([\d.]+)" viewBox="[^"]*"/, (_, drawn, height) => {
+      const across = Math.max(width, drawn);
+      const points = (pixels) => `${(pixels * POINTS_A_PIXEL * width / across).toFixed(2)}pt`;
+      return `width="${points(across)}" height="${points(height)}" viewBox="0 0 ${across} ${height}"`;
+    });
+    return new Blob([svg], { type: "image/svg+xml" });
+  } finally {
+    view.finalize();
+  }
 }
+
+const slug = (text) => (text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? []).join("-").slice(0, 100);
+const shellWord = (text) => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 function save(blob, name) {
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });

@@ -2,19 +2,22 @@
 
 const MOST_SVG_ROWS = 4000; // past this, a canvas draws much faster
 const FACET_GAP = 22;
-const LOG_ERRORS_ONLY = 1; // Vega warns of every empty dataset
+const FACET_AXIS = 50;
 
-/** Returns a copy of the specification that fills `available` pixels, or as few as it can be read in. */
-function fitted(spec, available) {
-  const copy = structuredClone(spec);
-  const width = Math.min(Math.max(available, copy.usermeta.minWidth), copy.usermeta.maxWidth ?? Infinity);
-  copy.params.find(({ name }) => name === "full_width").value = width;
-  if (copy.facet) {
-    copy.columns = Math.max(1, Math.floor((width - 3 * FACET_GAP) / (copy.spec.width + FACET_GAP)));
+/** Returns a copy of the specification that fills `available` pixels, with these datasets and parameters. */
+function fitted(template, available, datasets, params) {
+  const spec = structuredClone(template);
+  const width = Math.min(available, spec.usermeta.maxWidth ?? Infinity);
+  if (spec.facet) {
+    spec.columns = Math.max(1, Math.round((width - FACET_AXIS) / (spec.spec.height + FACET_GAP)));
+    spec.spec.width = Math.floor((width - FACET_AXIS) / spec.columns) - FACET_GAP;
   } else {
-    for (const view of copy.vconcat ?? [copy]) view.width = width;
+    for (const view of spec.vconcat ?? [spec]) view.width = width;
   }
-  return copy;
+  spec.datasets = { ...spec.datasets, ...Object.fromEntries(datasets) };
+  const values = { ...params, full_width: width };
+  for (const param of spec.params) if (param.name in values) param.value = values[param.name];
+  return spec;
 }
 
 /** Vega links to a legend's gradient by the page's whole address, which breaks in a folder such as "report (1)". */
@@ -30,6 +33,7 @@ class Panel {
     this.stage = element.querySelector(".chart");
     this.message = element.querySelector(".message");
     element.addEventListener("click", ({ target }) => this.act(target.dataset));
+    if (!this.stage) this.table = new Rows(element);
     if (this.stage) new ResizeObserver(() => this.refresh()).observe(element);
   }
 
@@ -59,8 +63,11 @@ class Panel {
     const params = Object.fromEntries((variant?.spec.params ?? [])
       .map(({ name }) => [name, values[name]])
       .filter(([, value]) => value !== undefined));
-    const layout = JSON.stringify([this.variants?.indexOf(variant), this.element.clientWidth]);
-    const content = JSON.stringify([layout, sql, params]);
+    // A parameter that is a list or a record shapes scales and axes, so its chart is made anew.
+    const shaping = Object.values(params).filter((value) => typeof value === "object");
+    const layout = JSON.stringify([this.variants?.indexOf(variant), this.element.clientWidth, shaping]);
+    const content = JSON.stringify([layout, sql, params, this.clicks.map((name) => values[name])]);
+    if (variant) this.element.querySelector(".command code").textContent = this.command();
     if (content === this.content) return;
 
     const results = await Promise.all(queries.map((query) => fetchRows(query, values)));
@@ -70,28 +77,31 @@ class Panel {
       block.hidden = index < 0;
       if (block.matches(".query")) block.querySelector("code").textContent = sql[index];
     }
-    if (variant) {
-      await (layout === this.layout ? this.update(params) : this.embed(variant.spec, params));
+    if (this.table) {
+      if (!this.table.rows) this.table.bind((await fetchRows({ ...queries[0], matches: [] }, values)).rows, this.clicks);
+      this.table.follow(queries[0], this.clicks);
+    } else {
+      const isEmpty = !this.results.get(this.queries[0].name)?.rows.length;
+      if (variant) await (layout === this.layout ? this.update(params) : this.embed(variant.spec, params));
       shortenGradientLinks(this.stage);
-      this.say(this.results.get(this.queries[0].name)?.rows.length ? "" : this.empty);
+      this.say(isEmpty ? this.empty : "");
     }
-    Object.assign(this, { layout, content });
+    Object.assign(this, { layout, content, variant, params });
   }
 
   /** Vega marks the rows that it is given, so it gets copies. */
   datasets() {
-    return new Map(Array.from(this.results, ([name, { rows }]) => [name, rows.map((row) => ({ ...row }))]));
+    return new Map(this.queries.map(({ name }) => [name, (this.results.get(name)?.rows ?? []).map((row) => ({ ...row }))]));
   }
 
   async embed(template, params) {
-    const spec = fitted(template, this.element.clientWidth);
     const datasets = this.datasets();
-    spec.datasets = { ...spec.datasets, ...Object.fromEntries(datasets) };
-    for (const param of spec.params ?? []) if (param.name in params) param.value = params[param.name];
+    const spec = fitted(template, this.element.clientWidth, datasets, params);
     const renderer = [...datasets.values()].flat().length > MOST_SVG_ROWS ? "canvas" : "svg";
     this.stage.style.minHeight = `${this.stage.offsetHeight}px`; // or the page jumps while it is empty
     this.embedded?.finalize();
-    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: LOG_ERRORS_ONLY });
+    // Vega warns of every empty dataset.
+    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: vega.Error });
     this.stage.style.minHeight = "";
     this.view = this.embedded.view;
     this.view.addEventListener("click", (_, item) => {
@@ -102,7 +112,8 @@ class Panel {
   }
 
   async update(params) {
-    for (const [name, rows] of this.datasets()) this.view.data(name, rows);
+    const datasets = this.datasets();
+    for (const name of this.results.keys()) this.view.data(name, datasets.get(name));
     for (const [name, value] of Object.entries(params)) this.view.signal(name, value);
     await this.view.resize().runAsync();
   }
@@ -112,8 +123,19 @@ class Panel {
     this.element.classList.toggle("is-empty", Boolean(text));
   }
 
+  get stem() {
+    return `${page.stems[state.model ?? ""]}-${this.element.dataset.panel}`;
+  }
+
+  /** Returns the command that writes this view as a PDF. */
+  command() {
+    const choices = changedChoices();
+    choices.delete("model");
+    return `eigenhouse report --figure ${shellWord([this.stem, String(choices)].filter(Boolean).join("#"))}`;
+  }
+
   async act({ action, query }) {
-    const name = `${page.stem}-${this.element.dataset.panel}`;
+    const name = [this.stem, slug(selection(this.about ?? []))].filter(Boolean).join("-");
     if (action === "sql") {
       const sql = this.element.querySelector(".sql");
       sql.hidden = !sql.hidden;
@@ -122,7 +144,8 @@ class Panel {
       const suffix = query === "rows" ? "" : `-${query}`;
       save(new Blob([toCsv(this.results.get(query))], { type: "text/csv" }), `${name}${suffix}.csv`);
     } else if (action) {
-      save(await toImage(this.view, action), `${name}.${action}`);
+      const spec = fitted(this.variant.spec, page.paperWidth, this.datasets(), { ...this.params, on_paper: true });
+      save(await toImage(spec, selection([...page.about, ...this.about]), action), `${name}.${action}`);
     }
   }
 }

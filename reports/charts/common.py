@@ -12,12 +12,11 @@ from eigenhouse.reports.parts import Spec
 
 # Altair's chart classes share no useful static type, and most of its options are untyped keywords.
 AnyChart = Any
-PAPER_WIDTH = 560
-LONGEST_LABEL = 280  # pixels
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 _TEXT = {
     "labelFontSize": 12,
     "labelColor": MUTED,
+    "labelLimit": 0,  # Vega would cut names alike. `short_names` does not.
     "titleFontSize": 12,
     "titleColor": INK,
     "titleFontWeight": 400,
@@ -29,7 +28,7 @@ CONFIG: dict[str, Any] = {
     "axis": _TEXT | {"domainColor": FAINT, "tickColor": FAINT, "gridColor": RULE, "titlePadding": 8},
     "axisX": {"grid": False, "labelAngle": 0},
     "axisYQuantitative": {"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5},
-    "axisDiscrete": {"domain": False, "ticks": False, "labelPadding": 6, "labelLimit": LONGEST_LABEL},
+    "axisDiscrete": {"domain": False, "ticks": False, "labelPadding": 6},
     "legend": _TEXT | {"orient": "top", "offset": 10, "columnPadding": 14, "gradientThickness": 8},
     "header": {"labelFontSize": 12, "labelColor": INK, "labelAnchor": "start", "labelPadding": 4},
     "title": {"anchor": "start", "fontSize": 13, "fontWeight": 600, "color": INK},
@@ -50,12 +49,19 @@ class Measure(NamedTuple):
     format: str = ".2f"
 
     def colour(self) -> alt.Color:
-        limits = {"zero": True} if self.domain is None else {"domain": self.domain, "clamp": True}
+        free = {"domainMid": 0} if self.scheme == "redblue" else {"zero": False}
+        limits = free if self.domain is None else {"domain": self.domain, "clamp": True}
         scale: dict[str, Any] = {"scheme": self.scheme, **limits}
         legend = alt.Legend(
-            gradientLength=160, titleOrient="left", titleLimit=260, titlePadding=10, tickCount=3
+            gradientLength={"expr": "min(160, full_width / 4)"},
+            titleOrient="left",
+            titleLimit=0,
+            titlePadding=10,
+            tickCount=3,
         )
-        return alt.Color(field=self.column, type="quantitative", title=self.title, scale=scale, legend=legend)
+        return alt.Color(
+            field=self.column, type="quantitative", title=self.title or None, scale=scale, legend=legend
+        )
 
 
 def signed(column: str, title: str) -> Measure:
@@ -63,6 +69,10 @@ def signed(column: str, title: str) -> Measure:
     return Measure(column, title, "redblue", (-1, 1))
 
 
+# Entries of `marks_key`.
+FILLED, OPEN, BAND = ("circle", INK), ("circle", "white"), ("square", RULE)
+BAR, DASH, DOTS = ("M0,-1V1", INK), ("M-1,0H1", INK), ("M-1.2,0h.4m.6,0h.4m.6,0h.4", INK)
+SHORT_NUMBER = "datum.label && format(datum.value, datum.value && abs(datum.value) < 0.001 ? '~e' : ',~g')"
 MEAN_R_Q = Measure("mean_r_q", "Mean r_q")
 MEAN_R_K = signed("mean_r_k", "Mean r_k")
 HEAD_TYPES_GUIDE = (
@@ -100,9 +110,11 @@ def tooltips(**titles: str) -> list[alt.Tooltip]:
     ]
 
 
-def legend(entry_width: int, indent: int = 70, **options: Any) -> alt.Legend:
+def legend(entry_width: int | str, indent: int | str = 70, **options: Any) -> alt.Legend:
     """Return a legend that wraps. The plot's own width will not do: it is known only after the layout."""
-    return alt.Legend(columns={"expr": f"max(1, floor((full_width - {indent}) / {entry_width}))"}, **options)
+    return alt.Legend(
+        columns={"expr": f"max(1, floor((full_width - ({indent})) / ({entry_width})))"}, **options
+    )
 
 
 def model_labels(models: Iterable[Model]) -> str:
@@ -116,7 +128,7 @@ def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -
     return alt.Color(field=column, type="nominal", scale=scale, legend=key, title=None)
 
 
-def head_type_colour(indent: int = 70) -> alt.Color:
+def head_type_colour(indent: int | str = 70) -> alt.Color:
     labels = " : ".join(f"datum.value == '{name}' ? '{label}'" for name, (label, _) in HEAD_TYPES.items())
     colours = {name: colour for name, (_, colour) in HEAD_TYPES.items()}
     return colour_by(
@@ -150,30 +162,54 @@ def by_side(chart: AnyChart, **columns: tuple[str, str]) -> AnyChart:
     )
 
 
+def marks_key(entries: Mapping[str, tuple[str, str]]) -> AnyChart:
+    """Return a layer that draws only a key, under the plot: a shape and a fill for each meaning."""
+    shapes, fills = zip(*entries.values(), strict=True)
+    key = legend(
+        7 * max(map(len, entries)) + 20,
+        orient="bottom",
+        symbolStrokeColor=INK,
+        symbolStrokeWidth=1.2,
+        symbolOpacity=1,
+    )
+    shown: dict[str, Any] = {"field": "meaning", "type": "nominal", "title": None, "legend": key}
+    nothing = values([{}]).transform_filter("false").mark_point()
+    return nothing.encode(
+        shape=alt.Shape(scale={"domain": list(entries), "range": shapes}, **shown),
+        fill=alt.Fill(scale={"domain": list(entries), "range": fills}, **shown),
+    )
+
+
+def axis_title(expression: str, channel: str, offset: int | str) -> AnyChart:
+    """Return a layer with an axis's title that follows the controls, which Vega-Lite's own cannot."""
+    across = {"x": {"expr": "width / 2"}, "y": {"expr": f"height + {offset}"}}
+    up = {"x": {"expr": f"-({offset})"}, "y": {"expr": "height / 2"}, "angle": 270}
+    return values([{}]).mark_text(text={"expr": expression}, **(across if channel == "x" else up))
+
+
 def zero_line(channel: str = "y") -> AnyChart:
     return values([{}]).mark_rule(color=FAINT).encode(**{channel: alt.datum(0)})
 
 
 def finish(chart: AnyChart, *follows: str, **options: Any) -> Spec:
-    """Return a chart's specification, as `sized` does. Validation is left to the tests: it is slow."""
-    return sized(chart.to_dict(validate=False), *follows, **options)
+    """Return a chart's specification, as `sized` does."""
+    return sized(plain(chart), *follows, **options)
 
 
-def sized(
-    spec: Spec, *follows: str, min_width: int = 260, max_width: int | None = None, **params: Any
-) -> Spec:
+def sized(spec: Spec, *follows: str, max_width: int | None = None, **params: Any) -> Spec:
     """Return a specification with `params`, and a parameter for each control that it `follows`.
 
-    The browser fits it to the page, within the given widths.
+    It is fitted to the window or the paper later, up to `max_width`.
     """
-    spec = dict(spec)
-    width = min(max(PAPER_WIDTH, min_width), max_width or PAPER_WIDTH + min_width)
-    given = dict.fromkeys(follows) | params | {"on_paper": False, "full_width": width}
+    given = dict.fromkeys(follows) | params | {"on_paper": False, "full_width": None}
     declared = [{"name": name, "value": value} for name, value in given.items()]
-    spec["params"] = [*declared, *spec.get("params", [])]
-    spec |= {"config": CONFIG, "usermeta": {"minWidth": min_width, "maxWidth": max_width}}
+    spec = {"config": CONFIG} | spec
+    spec |= {"params": [*declared, *spec.get("params", [])], "usermeta": {"maxWidth": max_width}}
     if "facet" not in spec:
         spec["autosize"] = {"type": "fit-x", "contains": "padding"}
-        for view in spec.get("vconcat", [spec]):
-            view["width"] = width
     return spec
+
+
+def plain(chart: AnyChart) -> Spec:
+    """Return a chart as a dictionary, without Altair's own theme. Validation is left to the tests."""
+    return {key: value for key, value in chart.to_dict(validate=False).items() if key != "config"}

@@ -134,7 +134,11 @@ def _colour(encoding: dict[str, Any], levels: list[Any], models: Mapping[str, Mo
         has_both_signs = bool(levels) and min(levels) < 0 < max(levels)
         scale = {"scheme": "redblue", "domainMid": 0} if has_both_signs else {"scheme": "blues"}
         return encoding | {"scale": scale, "legend": {"gradientLength": 160, "titleOrient": "left"}}
-    key = legend(150, symbolOpacity=1, labelExpr=model_labels(models.values()))
+    key = legend(
+        7 * max((len(str(level)) for level in levels), default=0) + 30,
+        symbolOpacity=1,
+        labelExpr=model_labels(models.values()),
+    )
     if all(level in models for level in levels):
         return colour_by(encoding["field"], {level: models[level].colour for level in levels}, key)
     return encoding | {"scale": alt.Scale(range=list(SERIES)), "legend": key}

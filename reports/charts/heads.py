@@ -5,6 +5,10 @@ import functools
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
+    BAR,
+    DASH,
+    FILLED,
+    OPEN,
     AnyChart,
     Measure,
     by_side,
@@ -13,14 +17,14 @@ from eigenhouse.reports.charts.common import (
     cursor,
     finish,
     head_type_colour,
+    marks_key,
     rows,
     side_colour,
-    sized,
     tooltips,
     values,
     zero_line,
 )
-from eigenhouse.reports.charts.palette import FAINT, INK, RULE, matrix_colours
+from eigenhouse.reports.charts.palette import BLUE, FAINT, INK, RULE, matrix_colours
 from eigenhouse.reports.parts import Spec
 
 _HEIGHT = 220
@@ -55,43 +59,39 @@ def portrait() -> Spec:
     return finish(marks.properties(data=alt.NamedData("rows"), height=280), max_width=700)
 
 
-def head_map(n_layers: int, n_heads: int, measure: Measure | None) -> Spec:
-    """Return a cell for each head, coloured by `measure` or else by type, with the chosen one outlined."""
-    return sized(
-        _any_head_map(measure) | {"height": n_heads * max(12, min(28, 280 // n_heads))},
-        "layer",
-        "head",
-        min_width=max(260, 50 + 10 * n_layers),
-        max_width=max(420, 50 + 70 * n_layers),
-        layers=list(range(n_layers)),
-        heads=list(range(n_heads)),
-    )
-
-
 @functools.cache
-def _any_head_map(measure: Measure | None) -> Spec:
+def head_map(measure: Measure | None, grid: str = "grid", marked: str = "") -> Spec:
+    """Return a cell for each head, coloured by `measure` or else by type.
+
+    The control `grid` has the numbers of layers and heads. Heads in the dataset `marked` get a dot. If that
+    has a meaning, it is in the key; otherwise the dots, like the outline of the chosen head, are for the screen.
+    """
     axis = alt.Axis(labelOverlap=True)
-    x = alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": "layers"}), axis=axis)
-    y = alt.Y("head:O", title="Head", scale=alt.Scale(domain={"expr": "heads"}), axis=axis)
-    column = "head_type" if measure is None else measure.column
-    shown = {"head_type": "Type"} if measure is None else {column: f"{measure.title}:.3f"}
-    grid = values([{}]).transform_calculate(layer="layers", head="heads")
-    cells = rows().transform_filter(f"isValid(datum.{column})").mark_rect(stroke="white", cursor="pointer")
-    chosen = cursor().transform_calculate(layer="layer", head="head")
-    chart = alt.layer(
-        grid.transform_flatten(["layer"]).transform_flatten(["head"]).mark_text(text="–", color=FAINT),
+    x = alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": f"sequence({grid}[0])"}), axis=axis)
+    y = alt.Y("head:O", title="Head", scale=alt.Scale(domain={"expr": f"sequence({grid}[1])"}), axis=axis)
+    shown = {"head_type": "Type"} if measure is None else {measure.column: "Value:.3~g"}
+    every = values([{}]).transform_calculate(layer=f"sequence({grid}[0])", head=f"sequence({grid}[1])")
+    cells = rows().mark_rect(stroke="white", strokeWidth={"expr": f"min(1, width / {grid}[0] / 12)"})
+    chosen = cursor().transform_calculate(layer="layer", head="head").transform_filter("isValid(datum.layer)")
+    dots = rows("marked").transform_filter("true" if marked else "!on_paper")
+    layers = alt.layer(
+        every.transform_flatten(["layer"]).transform_flatten(["head"]).mark_text(text="–", color=FAINT),
         cells.encode(
             color=head_type_colour() if measure is None else measure.colour(),
             tooltip=tooltips(layer="Layer", head="Head", **shown),
         ).properties(name="cells"),
-        rows("sampled")
-        .transform_filter("!on_paper")
-        .mark_circle(size=30, color="white", stroke=INK, strokeWidth=0.8, opacity=1, cursor="pointer"),
+        dots.mark_circle(size=24, color="white", stroke=INK, strokeWidth=0.8, opacity=1),
         chosen.mark_rect(filled=False, stroke="white", strokeWidth=5),
         chosen.mark_rect(filled=False, stroke=INK, strokeWidth=2.5),
     )
-    spec: Spec = chart.encode(x=x, y=y).to_dict(validate=False)
-    return spec
+    chart = alt.layer(layers.encode(x=x, y=y), *([marks_key({marked: OPEN})] if marked else []))
+    return finish(chart, "layer", "head", grid)
+
+
+def fit_map(spec: Spec, n_layers: int, n_heads: int) -> Spec:
+    """Return a head map with room for so many heads."""
+    height = n_heads * max(12, min(28, 280 // n_heads))
+    return spec | {"height": height, "usermeta": {"maxWidth": max(420, 50 + 70 * n_layers)}}
 
 
 def _of_chosen_head(chart: AnyChart) -> Spec:
@@ -120,6 +120,7 @@ def _with_error_bars(chart: AnyChart) -> Spec:
         bars.mark_rule(strokeWidth=1.5, clip=True).encode(y="low:Q", y2="high:Q"),
         dots.transform_filter("!datum.barely_identified").mark_circle(size=42, opacity=1),
         dots.transform_filter("datum.barely_identified").mark_point(size=42, strokeWidth=1.2, opacity=1),
+        marks_key({"Identified": FILLED, "Barely identified": OPEN, "± 1 standard error": BAR}),
     )
     return _of_chosen_head(layers.properties(height=_HEIGHT))
 
@@ -151,8 +152,39 @@ def control() -> Spec:
         chart.mark_rule(opacity=0.5).encode(y=_CORRELATION, y2="control:Q"),
         chart.mark_point(shape="stroke", size=140, strokeWidth=2, opacity=1).encode(y="control:Q"),
         chart.mark_circle(size=42, opacity=1).encode(y=_CORRELATION),
+        marks_key({"Measured": FILLED, "RoPE only": DASH}),
     )
     return _of_chosen_head(layers.properties(height=_HEIGHT))
+
+
+@functools.cache
+def attention_by_distance() -> Spec:
+    span = "datum.min_distance + (datum.max_distance > datum.min_distance ? '–' + datum.max_distance : '')"
+    chart = rows().transform_calculate(
+        span=f"isValid(datum.min_distance) ? {span} : 'First token'",
+        place="isValid(datum.min_distance) ? datum.min_distance : MAX_VALUE",
+    )
+    bars = chart.mark_bar(color={"expr": f"isValid(datum.min_distance) ? '{BLUE}' : '{FAINT}'"}).encode(
+        x=alt.X("span:N", title="Distance in tokens", sort={"field": "place", "op": "min"}).axis(
+            labelAngle=-40
+        ),
+        y=alt.Y("mass:Q", title="Share of attention", axis=alt.Axis(format="%")),
+        tooltip=tooltips(span="Distance", mass="Share:.1%"),
+    )
+    return _of_chosen_head(bars.properties(height=_HEIGHT - 30, name="bars"))
+
+
+@functools.cache
+def plasticity() -> Spec:
+    chart = rows().transform_calculate(middle="datum.bucket / 10 + 0.05")
+    chart = chart.mark_line(color=BLUE, point={"color": BLUE}).encode(
+        x=alt.X("middle:Q", title="Place of the queries in the context", scale={"domain": [0, 1]}).axis(
+            format="%", tickCount=5
+        ),
+        y=alt.Y("plasticity:Q", title="Plasticity", scale={"domain": {"unionWith": [0, 1]}}),
+        tooltip=tooltips(bucket="Tenth of the context", plasticity="Plasticity:.3f"),
+    )
+    return _of_chosen_head(chart.properties(height=_HEIGHT))
 
 
 @functools.cache

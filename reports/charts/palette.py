@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 INK = "#1d2733"
 MUTED = "#5b6673"
 FAINT = "#aab2bc"
@@ -36,6 +38,16 @@ _MATRICES = {
 def model_colour(place: int) -> str:
     """More colours than these could not be told apart, so they repeat, and lines also differ by shape."""
     return SERIES[place % len(SERIES)]
+
+
+def ordered_colours(count: int) -> list[str]:
+    """Return colours for the values of a setting. Many go from dark to light, so that their order shows."""
+    if count <= len(SERIES) // 2:
+        return list(SERIES[:count])
+    stops = np.array([list(bytes.fromhex(colour[1:])) for colour in (INDIGO, BLUE, GREEN, ORANGE)])
+    places = np.linspace(0, len(stops) - 1, count)
+    channels = [np.interp(places, range(len(stops)), channel).round().astype(int) for channel in stops.T]
+    return [f"#{bytes(map(int, colour)).hex()}" for colour in zip(*channels, strict=True)]
 
 
 def matrix_colours(matrices: Sequence[str]) -> dict[str, str]:

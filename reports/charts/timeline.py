@@ -1,124 +1,108 @@
-"""The horizontal axis of every chart over training: checkpoints, evenly spaced or by step."""
+"""The horizontal axis of every chart over training. It is drawn from a parameter, so runs share charts."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 
-from eigenhouse.reports.charts.common import CONFIG, AnyChart, cursor, finish, rows, values
+from eigenhouse.reports.charts.common import CONFIG, AnyChart, axis_title, cursor, plain, rows, sized, values
 from eigenhouse.reports.charts.palette import INK, MUTED
-from eigenhouse.reports.inventory import Checkpoint
 from eigenhouse.reports.parts import Spec
+from eigenhouse.reports.timeline import PLOT_WIDTHS
 
-SPACINGS = {"even": "Evenly spaced", "linear": "By step", "log": "By step, log scale"}
-_MOST_CHECKPOINTS_DOTTED = 30
-
-
-def spacings(checkpoints: Sequence[Checkpoint]) -> list[str]:
-    """Return the ways to space checkpoints. Steps serve only if all are known and none restarts."""
-    steps = [checkpoint.step for checkpoint in checkpoints if checkpoint.step is not None]
-    rising = len(steps) == len(checkpoints) > 1 and all(0 <= a < b for a, b in itertools.pairwise(steps))
-    return list(SPACINGS) if rising else ["even"]
+AXIS_ROOM = 40  # so that the titles of stacked axes line up
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """Gives each row with a `checkpoint` its place, as the field `x`."""
+class TimeAxis(NamedTuple):
+    """Gives rows their place, as the field `x`. `of` names the control that holds a `timeline`."""
 
-    checkpoints: tuple[Checkpoint, ...]
-    spacing: str = "even"
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether there is room to mark each checkpoint with a dot."""
-        return len(self.checkpoints) <= _MOST_CHECKPOINTS_DOTTED
-
-    @property
-    def _places(self) -> list[int]:
-        return [index if self.spacing == "even" else c.step or 0 for index, c in enumerate(self.checkpoints)]
+    of: str
 
     def rows(self, name: str = "rows") -> AnyChart:
-        placed = rows(name).transform_calculate(x="places[indexof(checkpoints, datum.checkpoint)]")
+        placed = rows(name).transform_calculate(x=self._place("datum.checkpoint"))
         return placed.transform_filter("isValid(datum.x)")
 
-    def x(self, *, labelled: bool = True, margin: float = 0) -> alt.X:
-        """Return the axis. `margin` widens it by that many checkpoints, for marks that have a width."""
-        places = self._places
-        scale: dict[str, Any] = {
-            "domain": [places[0] - margin, places[-1] + margin],
-            "nice": False,
-            "zero": False,
-        }
+    def logged_rows(self, name: str) -> AnyChart:
+        """Place rows of `logged_curves` at their own steps."""
+        by_step = f"{self.of}.spacing == 'log' ? log(1 + max(datum.step, 0) / {self.of}.unit) : datum.step"
+        return rows(name).transform_calculate(x=f"{self.of}.spacing == 'even' ? datum.place : {by_step}")
+
+    def _place(self, checkpoint: str) -> str:
+        return f"{self.of}.places[indexof({self.of}.checkpoints, {checkpoint})]"
+
+    def x(self, *, labelled: bool = True) -> alt.X:
+        fitting = " + ".join(f"(full_width - 70 >= {width})" for width in PLOT_WIDTHS[1:])
+        ticks = f"{self.of}.ticks[0 + {fitting}]"
         axis: dict[str, Any] = {
-            "title": "Step",
-            "format": ",d",
-            "tickMinStep": 1,
-            "tickCount": {"expr": "width / 80"},
-        }
-        if self.spacing == "even":
-            axis = self._even_axis()
-        elif self.spacing == "log":
-            # Linear below the first step after 0, so that step 0 has a place.
-            least = min(place for place in places if place > 0)
-            scale |= {"type": "symlog", "constant": least / 2}
-            powers = [10**power for power in range(19) if max(least, places[0]) <= 10**power <= places[-1]]
-            ticks = [*([0] if places[0] == 0 else []), *powers] if len(powers) > 1 else places
-            axis = {"title": "Step (log scale)", "format": ",d", "values": ticks, "labelOverlap": "greedy"}
-        if not labelled:
-            axis |= {"title": None, "labels": False}
-        return alt.X("x:Q", scale=scale, axis=axis)
-
-    @property
-    def _by_step(self) -> bool:
-        return all(checkpoint.step is not None for checkpoint in self.checkpoints)
-
-    @property
-    def _labels(self) -> list[str]:
-        return [f"{c.step:,}" if self._by_step else c.name for c in self.checkpoints]
-
-    def _even_axis(self) -> dict[str, Any]:
-        count = len(self.checkpoints)
-        room = 7 * max(map(len, self._labels)) + 22 if self._by_step else 26
-        return {
-            "title": "Step (checkpoints evenly spaced)" if self._by_step else "Checkpoint",
-            "values": {"expr": f"sequence(0, {count}, max(1, ceil({count * room} / max(width, 1))))"},
-            # Checkpoints' names differ at their ends.
-            "labelExpr": "truncate(labels[datum.value], 20, 'left')",
-            "labelAngle": 0 if self._by_step else -40,
-            "labelAlign": "center" if self._by_step else "right",
+            "values": {"expr": f"{ticks}.places"},
+            "tickCount": 100,
+            "labels": labelled,
+            "labelExpr": f"{ticks}.labels[indexof({ticks}.places, datum.value)]",
+            "labelAngle": {"expr": f"{self.of}.drop ? -40 : 0"},
+            "labelAlign": {"expr": f"{self.of}.drop ? 'right' : 'center'"},
             "labelBaseline": "top",
             "labelOverlap": False,
             "labelFlush": False,
         }
+        scale = {"domain": {"expr": f"{self.of}.domain"}, "nice": False, "zero": False}
+        return alt.X("x:Q", title=None, scale=scale, axis=axis)
 
-    def phases(self, *, labelled: bool = True) -> list[AnyChart]:
-        """Return layers with a dashed line between phases, and their names above the plot."""
-        places = self._places
-        starts = [
-            i for i, c in enumerate(self.checkpoints) if i == 0 or c.phase != self.checkpoints[i - 1].phase
-        ]
-        if len(starts) == 1:
-            return []
-        edges = [places[0], *((places[i - 1] + places[i]) / 2 for i in starts[1:]), places[-1]]
-        spans = [
-            {"x": start, "end": end, "phase": self.checkpoints[index].phase or ""}
-            for index, (start, end) in zip(starts, itertools.pairwise(edges), strict=True)
-        ]
-        lines = values(spans[1:]).mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="x:Q")
-        room = {"expr": "max(scale('x', datum.end) - scale('x', datum.x) - 6, 14)"}
-        names = values(spans).mark_text(align="left", baseline="bottom", dx=3, y=-4, color=MUTED, limit=room)
-        return [lines, names.encode(x="x:Q", text="phase:N", tooltip="phase:N")] if labelled else [lines]
+    def frame(self, *, labelled: bool = True, named: bool = True) -> list[AnyChart]:
+        """Return layers with a dashed line between phases, their names above, and the axis's title."""
+        spans = values([{}]).transform_calculate(span=f"{self.of}.phases").transform_flatten(["span"])
+        spans = spans.transform_calculate(x="datum.span.start", label="datum.span.label")
+        x = alt.X("x:Q", title=None)
+        lines = spans.transform_filter("datum.span.number").mark_rule(color=MUTED, strokeDash=[4, 4])
+        # A name that is wider than its phase ends with it, and every other one stands higher.
+        is_tight = "7 * length(datum.label) > scale('x', datum.span.end) - scale('x', datum.x)"
+        spare = "width - scale('x', datum.x) - 6 * length(datum.label)"
+        names = spans.transform_filter(f"length({self.of}.phases) > 1").mark_text(
+            align="left",
+            baseline="bottom",
+            dx={"expr": f"min(3, {spare})"},
+            y={"expr": f"datum.span.number % 2 && (is_crowded || {is_tight}) ? -17 : -4"},
+            color=MUTED,
+        )
+        title = axis_title(f"{self.of}.title", "x", f"34 + {self.of}.drop")
+        return [lines.encode(x=x), *[names.encode(x=x, text="label:N")] * named, *[title] * labelled]
 
-    def marker(self) -> AnyChart:
+    def dots(self, chart: AnyChart, **look: str) -> AnyChart:
+        """Return a dot at each checkpoint. Crowded dots are hidden, but keep their tooltips."""
+        size, opacity = (f"{self.of}.isSparse ? {a} : {b}" for a, b in ((34, 90), (1, 0)))
+        return chart.mark_circle(size={"expr": size}, opacity={"expr": opacity}, **look)
+
+    def marker(self, name: str) -> AnyChart:
         """Return a layer with a line at the checkpoint that the slider is on."""
-        placed = cursor().transform_calculate(x="places[indexof(checkpoints, checkpoint)]")
-        return placed.mark_rule(color=INK, strokeWidth=1.5).encode(x="x:Q").properties(name="marker")
+        placed = (
+            cursor().transform_calculate(x=self._place("checkpoint")).transform_filter("isValid(datum.x)")
+        )
+        return (
+            placed.mark_rule(color=INK, strokeWidth=1.5)
+            .encode(x=alt.X("x:Q", title=None))
+            .properties(name=name)
+        )
 
-    def finish(self, chart: AnyChart, *follows: str) -> Spec:
-        names = [checkpoint.name for checkpoint in self.checkpoints]
-        spec = finish(chart, *follows, checkpoints=names, places=self._places, labels=self._labels)
-        if len({checkpoint.phase for checkpoint in self.checkpoints}) > 1:  # room for their names
-            spec["config"] = CONFIG | {"legend": CONFIG["legend"] | {"offset": 26}}
-        return spec
+    def finish(self, layers: Sequence[AnyChart], *follows: str, height: int = 240) -> Spec:
+        return self.stacked([plain(alt.layer(*self.frame(), *layers).properties(height=height))], *follows)
+
+    def stacked(self, plots: Sequence[Spec], *follows: str) -> Spec:
+        """Return plots one above another."""
+        spec = dict(plots[0])
+        if plots[1:]:
+            spec = {
+                "vconcat": [{k: v for k, v in p.items() if k not in ("$schema", "datasets")} for p in plots],
+                "datasets": {name: data for p in plots for name, data in p["datasets"].items()},
+                "spacing": 10,
+                "resolve": {
+                    "scale": {"x": "shared"}
+                    | dict.fromkeys(("color", "strokeDash", "shape", "fill"), "independent")
+                },
+            }
+        phases = f"{self.of}.phases"
+        room = {"expr": f"length({phases}) > 1 ? 34 : 10"}  # for their names
+        spec["config"] = CONFIG | {"legend": CONFIG["legend"] | {"offset": room}}
+        spec["params"] = [{"name": "is_crowded", "expr": f"130 * length({phases}) > full_width"}]
+        return sized(spec, self.of, *follows)
+
+
+TIME = TimeAxis("timeline")

@@ -1,38 +1,54 @@
-"""Charts of queries and keys over training."""
+"""Charts of a run over its checkpoints."""
 
 import functools
+import json
 
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
-    AnyChart,
+    BAND,
+    DASH,
+    SHORT_NUMBER,
     Measure,
-    by_side,
+    colour_by,
     head_type_colour,
     in_type_order,
-    side_colour,
+    legend,
+    marks_key,
     tooltips,
     zero_line,
 )
-from eigenhouse.reports.charts.timeline import Timeline
+from eigenhouse.reports.charts.palette import BLUE, SERIES
+from eigenhouse.reports.charts.timeline import TIME, TimeAxis
 from eigenhouse.reports.parts import Spec
 
-_HEIGHT = 240
-# The models of a suite have the same checkpoints, and so the same charts.
-_shared = functools.lru_cache(maxsize=8)
+_COLUMNS = TimeAxis("columns")
 
 
-def dotted_line(timeline: Timeline, chart: AnyChart, **look: str) -> list[AnyChart]:
-    """Return a line with a dot at each checkpoint. Crowded dots are hidden, but keep their tooltips."""
-    dots = chart.mark_circle(size=34 if timeline.is_sparse else 90, opacity=int(timeline.is_sparse), **look)
-    return [chart.mark_line(**look), dots]
+@functools.cache
+def lines(title: str, *series: tuple[str, str], from_zero: bool = False, log: bool = False) -> Spec:
+    """Return a line for each column, under its label."""
+    labels = dict(series)
+    chart = TIME.rows().transform_fold(list(labels), as_=["column", "shown"])
+    chart = chart.transform_calculate(line=f"{json.dumps(labels)}[datum.column]")
+    if log:
+        chart = chart.transform_calculate(shown="datum.shown > 0 ? datum.shown : null")
+    key = legend(7 * max(map(len, labels.values())) + 25, symbolOpacity=1) if series[1:] else None
+    scale = alt.Scale(type="log", nice=False, padding=8) if log else alt.Scale(zero=False)
+    chart = chart.encode(
+        x=TIME.x(),
+        y=alt.Y("shown:Q", title=title + " (log)" * log, scale=scale, axis=alt.Axis(labelExpr=SHORT_NUMBER)),
+        color=colour_by("line", dict(zip(labels.values(), SERIES, strict=False)), key),
+        tooltip=tooltips(checkpoint="Checkpoint", line="Measure", shown="Value:.4~g"),
+    )
+    return TIME.finish([*[zero_line()] * from_zero, chart.mark_line(), TIME.dots(chart)])
 
 
-@_shared
-def variance(timeline: Timeline, colour: str) -> Spec:
+@functools.cache
+def variance() -> Spec:
     mean, sd = "datum.mean_explained_variance", "datum.sd_explained_variance"
     y = alt.Y("mean_explained_variance:Q", title="PC0 explained variance", axis=alt.Axis(format="%"))
-    chart = timeline.rows().encode(x=timeline.x())
+    chart = TIME.rows().encode(x=TIME.x())
     band = chart.transform_calculate(
         low=f"isValid({sd}) ? {mean} - {sd} : null", high=f"isValid({sd}) ? {mean} + {sd} : null"
     )
@@ -42,30 +58,34 @@ def variance(timeline: Timeline, colour: str) -> Spec:
         sd_explained_variance="Standard deviation:.1%",
         n_heads="Heads",
     )
-    layers = alt.layer(
-        band.mark_area(color=colour, opacity=0.16).encode(y="low:Q", y2="high:Q"),
-        *timeline.phases(),
-        *dotted_line(timeline, chart.encode(y=y, tooltip=tips), color=colour),
+    chart = chart.encode(y=y, tooltip=tips)
+    return TIME.finish(
+        [
+            band.mark_area(color=BLUE, opacity=0.16).encode(y="low:Q", y2="high:Q"),
+            chart.mark_line(color=BLUE),
+            TIME.dots(chart, color=BLUE),
+            marks_key({"Mean over heads": DASH, "± 1 standard deviation": BAND}),
+        ]
     )
-    return timeline.finish(layers.properties(height=_HEIGHT + 30))
 
 
-@_shared
-def correlations(timeline: Timeline) -> Spec:
-    chart = by_side(timeline.rows(), r=("mean_r_q", "mean_r_k")).encode(
-        x=timeline.x(),
-        y=alt.Y("r:Q", title="Mean correlation with position"),
-        color=side_colour(),
-        tooltip=tooltips(
-            checkpoint="Checkpoint", mean_r_q="Mean r_q:.3f", mean_r_k="Mean r_k:.3f", n_heads="Heads"
-        ),
+@functools.cache
+def by_layer(column: str, title: str) -> Spec:
+    """Return a line for each layer."""
+    chart = TIME.rows().encode(
+        x=TIME.x(),
+        y=alt.Y(f"{column}:Q", title=title),
+        color=Measure("layer", "Layer", "viridis", None)
+        .colour()
+        .legend(format="d", tickMinStep=1, titleOrient="left"),
+        detail="layer:N",
+        tooltip=tooltips(checkpoint="Checkpoint", layer="Layer", **{column: f"{title}:.3~g"}),
     )
-    layers = alt.layer(zero_line(), *timeline.phases(), *dotted_line(timeline, chart))
-    return timeline.finish(layers.properties(height=_HEIGHT))
+    return TIME.finish([chart.mark_line(strokeWidth=1.5), TIME.dots(chart)])
 
 
-@_shared
-def head_types(timeline: Timeline) -> Spec:
+@functools.cache
+def head_types() -> Spec:
     share = alt.Y(
         "share:Q",
         title="Share of heads",
@@ -73,27 +93,21 @@ def head_types(timeline: Timeline) -> Spec:
         axis=alt.Axis(format="%"),
         scale=alt.Scale(domain=[0, 1]),
     )
-    chart = in_type_order(timeline.rows()).encode(x=timeline.x(), y=share, color=head_type_colour())
+    chart = in_type_order(TIME.rows()).encode(x=TIME.x(), y=share, color=head_type_colour())
     tips = tooltips(checkpoint="Checkpoint", head_type="Type", n_heads="Heads", share="Share:.1%")
-    targets = chart.mark_bar(opacity=0, size={"expr": "width / length(checkpoints)"}, clip=True).encode(
-        tooltip=tips
-    )
-    return timeline.finish(
-        alt.layer(chart.mark_area(), *timeline.phases(), targets).properties(height=_HEIGHT)
-    )
+    targets = chart.mark_bar(opacity=0, size={"expr": "width / length(timeline.places)"}, clip=True)
+    return TIME.finish([chart.mark_area(), TIME.frame()[0], targets.encode(tooltip=tips)])
 
 
-@_shared
-def depth_heatmap(timeline: Timeline, measure: Measure) -> Spec:
-    """Each checkpoint is a column of cells, so `timeline` must be evenly spaced."""
+@functools.cache
+def depth_heatmap(measure: Measure) -> Spec:
+    """Each checkpoint is a column of cells, on the evenly spaced timeline of the control `columns`."""
     labels = alt.Axis(labelExpr="10 * datum.value + '–' + (10 * datum.value + 10)")
-    cells = timeline.rows().transform_filter(f"isValid(datum.{measure.column})")
+    cells = _COLUMNS.rows().transform_filter(f"isValid(datum.{measure.column})")
     # Neighbours overlap a little, or hairlines would show between narrow columns.
-    cells = cells.transform_calculate(
-        end=f"datum.x + {0.48 if timeline.is_sparse else 0.7}", x="datum.x - 0.48"
-    )
+    cells = cells.transform_calculate(end="datum.x + (columns.isSparse ? 0.48 : 0.7)", x="datum.x - 0.48")
     cells = cells.mark_rect(clip=True).encode(
-        x=timeline.x(margin=0.5),
+        x=_COLUMNS.x(),
         x2="end:Q",
         y=alt.Y(
             "depth_bin:O",
@@ -109,4 +123,4 @@ def depth_heatmap(timeline: Timeline, measure: Measure) -> Spec:
             n_heads="Heads",
         ),
     )
-    return timeline.finish(alt.layer(cells, *timeline.phases()).properties(height=_HEIGHT + 30))
+    return _COLUMNS.finish([cells, _COLUMNS.frame()[0]], height=270)

@@ -3,43 +3,38 @@
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
+    DASH,
+    DOTS,
+    SHORT_NUMBER,
     AnyChart,
-    caption,
+    axis_title,
     colour_by,
     cursor,
     finish,
     legend,
+    marks_key,
+    plain,
     rows,
     tooltips,
 )
-from eigenhouse.reports.charts.palette import INK, MUTED, SERIES, is_common, matrix_colours
-from eigenhouse.reports.charts.timeline import Timeline
-from eigenhouse.reports.charts.training import dotted_line
+from eigenhouse.reports.charts.palette import INK, MUTED, is_common, matrix_colours
+from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME
+from eigenhouse.reports.labels import short_names
 from eigenhouse.reports.parts import Spec
 
 HEIGHT = 250
-_STRIP_HEIGHT = 90
-_AXIS_ROOM = 36  # so that the titles of stacked axes line up
-_MOST_LEGEND_ENTRIES = 24
+_MOST_LEGEND_ENTRIES, _LONGEST_NAME = 24, 30
 _TICKED = {"expr": "matrices"}  # a legend lists only these
-_CHOSEN = (
+RATIO_CONTROLS = ("matrices", "ratio", "baseline")
+CHOSEN = (
     "group == 'embedding' ? 'Embeddings' : 'Layer ' + layer"
     " + (head !== 'mean' ? ', head ' + head : group == 'mlp' || group == 'other' ? '' : ', mean over heads')"
 )
-_SHORT_LABEL = "datum.label && format(datum.value, datum.value && abs(datum.value) < 0.001 ? '~e' : ',~g')"
-
-
-class Strip(NamedTuple):
-    """Metadata under a trajectory: the dataset with its `measure` and `value`, and how to draw them."""
-
-    dataset: str
-    title: str
-    log: bool = False
 
 
 def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyChart:
@@ -50,75 +45,61 @@ def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyCha
         "symbolOpacity": 1,
         "symbolLimit": _MOST_LEGEND_ENTRIES,
     }
-    room = min(7 * max(map(len, matrices)), 160) + 28
+    short = short_names(matrices, _LONGEST_NAME)
+    key["labelExpr"] = f"{json.dumps(short)}[indexof({json.dumps(matrices)}, datum.value)]"
+    room = 7 * max(map(len, short)) + 28
     return chart.encode(
-        y=alt.Y("participation_ratio:Q", title="Participation ratio", axis=alt.Axis(minExtent=_AXIS_ROOM)),
+        y=alt.Y("participation_ratio:Q", title="Participation ratio", axis=alt.Axis(minExtent=AXIS_ROOM)),
         color=colour_by("matrix", matrix_colours(matrices), legend(room, **key)),
     )
 
 
-def _dash(matrices: Sequence[str]) -> dict[str, Any]:
-    common = [matrix for matrix in matrices if is_common(matrix)]
-    return {"strokeDash": {"expr": f"indexof({common}, datum.matrix) < 0 ? [5, 3] : [1, 0]"}}
-
-
-@functools.lru_cache(maxsize=8)
-def trajectory(
-    timeline: Timeline, matrices: tuple[str, ...], strips: tuple[Strip, ...] = (), *, of_layer: bool = False
-) -> Spec:
-    """Return the participation ratio over training, above any metadata on the same axis."""
-    follows = ("checkpoint", "matrices", "group", "layer", "head")
-    chart = matrix_lines(timeline.rows(), matrices, values=_TICKED).encode(
-        x=timeline.x(labelled=not strips),
-        tooltip=tooltips(
-            matrix="Matrix", checkpoint="Checkpoint", participation_ratio="Participation ratio:.2f"
-        ),
+def _ratio_layers(chart: AnyChart, matrices: Sequence[str], **key: Any) -> tuple[AnyChart, list[AnyChart]]:
+    """Return rows that follow the controls `ratio` and `baseline`, and layers with their lines."""
+    shown = chart.transform_calculate(
+        shown="ratio == 'normalized' ? datum.normalized : datum.participation_ratio",
+        by_chance="ratio == 'normalized' ? datum.random_normalized : datum.random",
     )
-    line, dots = dotted_line(timeline, chart)
+    y = alt.Y("shown:Q", title=None, axis=alt.Axis(minExtent=AXIS_ROOM))
+    shown = matrix_lines(shown, matrices, **key).encode(y=y)
+    # Matrices without a colour of their own borrow one, so their dashes are in the key too.
+    dashes = alt.Scale(domain=list(matrices), range=[[1, 0] if is_common(m) else [5, 3] for m in matrices])
+    dash = alt.StrokeDash("matrix:N", scale=dashes, title=None, legend=shown.encoding.color["legend"])
+    random = shown.transform_filter("baseline == 'on'").mark_line(strokeDash=[1, 3], strokeWidth=1.2)
+    title = "ratio == 'normalized' ? 'Normalized participation ratio' : 'Participation ratio'"
+    return shown, [
+        random.encode(y=alt.Y("by_chance:Q", title=None)).properties(name="random"),
+        shown.mark_line().encode(strokeDash=dash),
+        axis_title(title, "y", AXIS_ROOM + 12),
+    ]
+
+
+@functools.lru_cache(maxsize=32)
+def trajectory(matrices: tuple[str, ...], *, labelled: bool = True, baseline: bool = False) -> Spec:
+    """Return the participation ratio over training, for `TIME.finish`. Logs go under an unlabelled one."""
+    tips = tooltips(matrix="Matrix", checkpoint="Checkpoint", shown="Participation ratio:.3~g")
+    placed = TIME.rows().encode(x=TIME.x(labelled=labelled), tooltip=tips)
+    chart, lines = _ratio_layers(placed, matrices, values=_TICKED)
     current = chart.transform_filter("datum.checkpoint === checkpoint && !on_paper")
     current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
-    layers = [*timeline.phases(), line.mark_line(**_dash(matrices)), dots, timeline.marker(), current]
-    top = alt.layer(*layers).properties(height=HEIGHT)
-    if of_layer:
-        top = top.properties(title=caption(_CHOSEN))
-    if not strips:
-        return timeline.finish(top, *follows)
-    below = [_strip(timeline, strip, last=strip is strips[-1]) for strip in strips]
-    stacked = alt.vconcat(top, *below, spacing=10).resolve_scale(x="shared", color="independent")
-    return timeline.finish(stacked, *follows)
+    layers = [*TIME.frame(labelled=labelled), *lines, TIME.dots(chart), TIME.marker("marker"), current]
+    return plain(alt.layer(*layers, *_baseline_key(baseline)).properties(height=HEIGHT))
 
 
-def _strip(timeline: Timeline, strip: Strip, *, last: bool) -> AnyChart:
-    scale = alt.Scale(type="log", nice=False) if strip.log else alt.Scale(zero=False)
-    axis = alt.Axis(tickCount=3, labelExpr=_SHORT_LABEL, minExtent=_AXIS_ROOM)
-    colours = alt.Scale(range=[INK, "#9aa3ae", *SERIES])
-    chart = timeline.rows(strip.dataset).encode(
-        x=timeline.x(labelled=last),
-        y=alt.Y("value:Q", title=strip.title, scale=scale, axis=axis),
-        color=alt.Color(
-            "measure:N",
-            title=None,
-            scale=colours,
-            legend=legend(110, symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1, offset=4),
-        ),
-        tooltip=tooltips(measure="Measure", checkpoint="Checkpoint", value="Value:.4~g"),
-    )
-    marker = timeline.marker().properties(name=f"{strip.dataset}_marker")
-    layers = alt.layer(*timeline.phases(labelled=False), *dotted_line(timeline, chart), marker)
-    return layers.properties(height=_STRIP_HEIGHT)
+def _baseline_key(baseline: bool) -> list[AnyChart]:
+    return [marks_key({"Measured": DASH, "Random matrix": DOTS})] if baseline else []
 
 
 @functools.lru_cache(maxsize=8)
-def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
+def by_layer(matrices: tuple[str, ...], n_layers: int, *, baseline: bool) -> Spec:
     """Return the participation ratio of each layer, with the chosen layer marked."""
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
     x = alt.X("layer:Q", title="Layer", scale=scale, axis=alt.Axis(tickMinStep=1, format="d", tickCount=8))
-    chart = matrix_lines(rows(), matrices).encode(
-        x=x, tooltip=tooltips(matrix="Matrix", layer="Layer", participation_ratio="Participation ratio:.2f")
-    )
+    tips = tooltips(matrix="Matrix", layer="Layer", shown="Participation ratio:.3~g")
+    chart, lines = _ratio_layers(rows().encode(x=x, tooltip=tips), matrices, values=_TICKED)
     marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
-    layers = alt.layer(chart.mark_line(**_dash(matrices)), chart.mark_circle(size=24, opacity=1), marker)
-    return finish(layers.properties(height=HEIGHT), "layer")
+    layers = alt.layer(*lines, chart.mark_circle(size=24, opacity=1), marker, *_baseline_key(baseline))
+    return finish(layers.properties(height=HEIGHT), "layer", *RATIO_CONTROLS)
 
 
 def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = False) -> AnyChart:
@@ -141,7 +122,7 @@ def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = Fal
         stroke=alt.value(colour),
         fill=alt.value(colour),
         y=alt.Y(
-            "singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(labelExpr=_SHORT_LABEL)
+            "singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(labelExpr=SHORT_NUMBER)
         ),
         y2=alt.value("height"),
         tooltip=tooltips(rank="Rank", singular_value="Singular value:.5~g"),
@@ -158,16 +139,14 @@ def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
         which="datum.matrix + (isValid(datum.layer) ? ', layer ' + datum.layer : '')"
         " + (isValid(datum.query_head) ? ', head ' + datum.query_head : '')"
         " + (isValid(datum.kv_head) ? ', KV head ' + datum.kv_head : '')"
-        " + (datum.n_matrices > 1 ? ', mean of ' + datum.n_matrices : '') + ' at ' + datum.checkpoint",
-        caveat="(datum.n_bars < datum.n_values ? 'Thinned to ' + datum.n_bars + ' bars; '"
-        " + 'the ratio uses all values. ' : '')"
+        " + (datum.n_matrices > 1 ? ', mean of ' + datum.n_matrices : '')"
+        " + (on_paper ? '' : ' at ' + datum.checkpoint)",
+        caveat="(datum.n_bars < datum.n_values ? 'Thinned to ' + datum.n_bars + ' bars. ' : '')"
         + (" + (datum.least <= 0 ? 'Zeros are not drawn.' : '')" if log else ""),
     )
 
     def line(field: str, **look: Any) -> AnyChart:
-        return (
-            first.mark_text(limit={"expr": "width"}, **look).encode(text=f"{field}:N").properties(name=field)
-        )
+        return first.mark_text(**look).encode(text=f"{field}:N").properties(name=field)
 
     colour = alt.ExprRef(
         f"{json.dumps(list(matrix_colours(matrices).values()))}[indexof(names, datum.matrix)]"

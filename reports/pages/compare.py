@@ -1,19 +1,23 @@
 """Models side by side, each at its last checkpoint, on one probe."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import compare as charts
 from eigenhouse.reports.charts.common import HEAD_TYPES_GUIDE, MEAN_R_K, MEAN_R_Q, Measure
-from eigenhouse.reports.controls import Option, choice, options
+from eigenhouse.reports.charts.heatmap import DEPTHS, Across, heatmap
+from eigenhouse.reports.controls import Option, choice, hidden, labelled, options
 from eigenhouse.reports.inventory import Model, in_model_order, probes_by_reach
-from eigenhouse.reports.parts import Chart, Content, Page, Section, always, file_stem, variants
+from eigenhouse.reports.metadata import Metadata
+from eigenhouse.reports.pages.choosing import model_controls
+from eigenhouse.reports.pages.reasons import NO_GEOMETRY, NO_ROPE
+from eigenhouse.reports.pages.sharing import Last, at
+from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, always, variants
 from eigenhouse.reports.provenance import unlike_probes
-from eigenhouse.reports.queries import Query, among, equal, same, select
+from eigenhouse.reports.queries import Match, Query, equal, same, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.warehouse.jobs import JobKey
 
-Last = Mapping[Model, str]  # the checkpoint that each model is shown at
 _MOST_COMPONENTS = 10
 _ROLES = {
     "r_q": MEAN_R_Q,
@@ -22,9 +26,13 @@ _ROLES = {
     "separation": Measure("mean_qk_separation", "Mean Q–K separation", "purples", None, ".1f"),
 }
 _FORECASTS = {"rope_only_r_q": "r_q", "rope_only_r_k": "r_k", "rope_only_explained_variance": "PC0 variance"}
+_SHOWN = Match("model", "models", many=True)
+_NOT_THESE = "None of the models that are shown has this."
+_Select = Callable[..., Query]
+_chart = partial(Chart, about=["probe"], empty=_NOT_THESE)
 
 
-def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
+def pages(whole: Reader, models: Sequence[Model], metadata: Metadata) -> Iterator[Page]:
     """Yield a page for each probe. Weights need no probe, so they are on all, or on one of their own."""
     weighed = _last(models, "weight_spectra", None)
     probes: Sequence[str | None] = probes_by_reach(models)
@@ -33,8 +41,9 @@ def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
         jobs = {(model.name, name, probe) for model, name in probed.items()}
         jobs |= {(model.name, name, None) for model, name in weighed.items()}
         reader = whole.narrowed({name for name, _, _ in jobs}, partial(_is_among, jobs))
-        content = partial(_content, probed, weighed, probe)
-        yield Page("Models compared", file_stem("compare", probe), reader, content, probe=probe)
+        shown = [*probed, *(model for model in weighed if model not in probed)]
+        content = partial(_content, shown, probed, weighed, probe, metadata)
+        yield Page("Models compared", "compare", reader, content, probe=probe)
 
 
 def _last(models: Sequence[Model], table: str, probe: str | None) -> Last:
@@ -45,174 +54,207 @@ def _is_among(jobs: set[tuple[str, str, str | None]], key: JobKey) -> bool:
     return (key.model, key.checkpoint, key.probe) in jobs
 
 
-def _at(last: Last) -> str:
-    return among("model, checkpoint", [(model.name, name) for model, name in last.items()])
+def _at_last(table: str, where: Sequence[str]) -> _Select:
+    """Return `select` for the models that are shown. Its SQL finds their last checkpoints in `table`."""
+    latest = (
+        "(model, checkpoint) in (\n        select model, arg_max(checkpoint, ordinal) from jobs inner join checkpoints"
+        f" using (model, checkpoint)\n        where {' and '.join([f'list_contains(tables, {table!r})', *where])} group by model\n    )"
+    )
 
-
-def _drawn(reader: Reader, last: Last, query: Query) -> list[Model]:
-    """Return the models that have rows."""
-    names = reader.distinct(query.stored, "model")
-    return [model for model in last if model.name in names]
-
-
-def _content(probed: Last, weighed: Last, probe: str | None, reader: Reader) -> Content:
-    lead = "Each model at its last measured checkpoint."
-    sections = []
-    if probe is not None:
-        where = [*equal(probe=probe), _at(probed)]
-        lead += unlike_probes(reader, where)
-        sections += [
-            _position(reader, probed, where),
-            _heads(probed, where),
-            *_control(reader, probed, where),
-        ]
-    sections += _weights(reader, weighed)
-    return Content("Models compared", lead, sections)
-
-
-def _position(reader: Reader, last: Last, where: Sequence[str]) -> Section:
-    models = list(last)
-
-    def by_depth(measure: Measure, title: str, guide: str) -> Chart:
-        columns = f"model, checkpoint, depth_bin, n_heads, {measure.column}"
-        query = select(columns, "position_by_depth", where, "model, depth_bin")
-        name = measure.column.removeprefix("mean_").replace("_", "-")
-        return Chart(
-            f"{name}-by-depth",
-            title,
-            guide,
-            always(charts.depth_heatmap(models, measure)),
-            [query],
-            half=True,
+    def query(columns: str, view: str, order: str, *more: str, matches: Sequence[Match] = ()) -> Query:
+        conditions = [*where, latest, *more]
+        return select(
+            f"model, checkpoint, {columns}",
+            view,
+            conditions,
+            order,
+            matches=[_SHOWN, *matches],
+            split=["model"],
         )
 
-    def roles(columns: str) -> Query:
-        shown = [*where, f"pc < {_MOST_COMPONENTS}"]
-        return select(f"model, checkpoint, pc, n_heads, {columns}", "component_roles", shown, "model, pc")
+    return query
 
-    variance = roles("mean_explained_variance")
-    n_components = 1 + max(reader.distinct(variance.stored, "pc"), default=0)
-    return Section(
-        "Position in queries and keys",
-        [
-            by_depth(
-                MEAN_R_Q,
-                "Queries, by depth",
-                "The darker a cell, the more closely queries follow token position along the first joint "
-                "component (PC0); a dash is a depth with no measured head.",
-            ),
-            by_depth(
-                MEAN_R_K,
-                "Keys, by depth",
-                "Blue keys move along PC0 with the queries as position grows; red keys move against them.",
-            ),
-            Chart(
-                "component-roles",
-                "What each component does",
-                "A component may follow position (`r_q`, `r_k`), or hold queries and keys apart.",
-                variants(
-                    "role",
-                    {key: charts.component_heatmap(models, m, n_components) for key, m in _ROLES.items()},
-                ),
-                [roles(", ".join(measure.column for measure in _ROLES.values()))],
-                half=True,
-                controls=[choice("role", "Show", [Option(key, m.title) for key, m in _ROLES.items()])],
-                figure_for_each="role",
-            ),
-            Chart(
-                "variance-by-component",
-                "Variance by component",
-                "A steep line means that a few directions hold most of the variance, which includes the gap "
-                "between the mean query and the mean key.",
-                always(charts.variance_by_component(models)),
-                [variance],
-                half=True,
-            ),
-        ],
+
+def _content(
+    models: Sequence[Model],
+    probed: Last,
+    weighed: Last,
+    probe: str | None,
+    metadata: Metadata,
+    reader: Reader,
+) -> Content:
+    lead = "Each model at its last measured checkpoint."
+    if probe is None:
+        why = "No model was run on a probe. Ingest them again without `--only weights`."
+        sections = [Section("", [Absent("Position in queries and keys", why)])]
+    else:
+        lead += unlike_probes(reader, [*equal(probe=probe), at(probed)])
+        query = _at_last("qk_pca", equal(probe=probe))
+        sections = [_controlled(reader, query), _position(reader, query), _heads(query)]
+    sections.append(_weights(reader, _at_last("weight_spectra", [])))
+    shared = [hidden("probe", options([probe] if probe else [])), *model_controls(reader, models, metadata)]
+    return Content("Models compared", lead, sections, shared=shared)
+
+
+def _controlled(reader: Reader, query: _Select) -> Section:
+    measured = ("Measured", "measured_r_q", "measured_r_k")
+    control = ("RoPE only", "rope_only_r_q", "rope_only_r_k")
+    published, centred = (
+        ("On PC0", "mean_r_q", "mean_r_k"),
+        ("Centred", "mean_centred_r_q", "mean_centred_r_k"),
     )
-
-
-def _heads(last: Last, where: Sequence[str]) -> Section:
-    models = list(last)
-    portraits = Chart(
-        "portraits",
-        "Queries against keys, head by head",
-        "Each dot is a head’s correlation with position on PC0, and the grid lines are the borders between "
-        "head types.",
-        always(charts.portraits(models)),
-        [select("model, layer, head, r_q, r_k, head_type", "head_taxonomy", where, "model, layer, head")],
-    )
-    types = Chart(
-        "head-types",
-        "Head types",
-        HEAD_TYPES_GUIDE,
-        always(charts.head_types(models)),
-        [select("model, head_type, n_heads, share", "head_types_by_checkpoint", where, "model, head_type")],
-    )
-    return Section("Heads", [portraits, types])
-
-
-def _control(reader: Reader, last: Last, where: Sequence[str]) -> Iterator[Section]:
-    columns = "model, n_heads, measured_r_q, rope_only_r_q, measured_r_k, rope_only_r_k"
-    measured = select(columns, "forecast_by_context", [*where, "not is_forecast"], "model")
-    if not (models := _drawn(reader, last, measured)):
-        return
-    panels = [
-        Chart(
+    both = "pc0_by_checkpoint inner join geometry_by_checkpoint as geometry using (model, checkpoint, probe)"
+    panels: list[Chart | Absent] = [
+        _chart(
+            "against-centred",
+            "With and without the gap",
+            "Where the two dots are far apart, PC0 owes its correlation to the gap between queries and keys, "
+            "which attention ignores.",
+            always(charts.pairs(published, centred)),
+            [query(", ".join(["geometry.n_heads", *published[1:], *centred[1:]]), both, "model")],
+            half=True,
+            missing=NO_GEOMETRY,
+        ),
+        _chart(
             "against-rope",
             "Measured against RoPE only",
-            "A filled dot is measured, and an open one is what rotation would give if the vectors before it "
-            "ignored position.",
-            always(charts.against_control(models)),
-            [measured],
+            "An open dot is what rotation would give if the vectors before it ignored position. A model "
+            "without RoPE has no row.",
+            always(charts.pairs(measured, control)),
+            [
+                query(
+                    ", ".join(["n_heads", *measured[1:], *control[1:]]),
+                    "forecast_by_context",
+                    "model",
+                    "not is_forecast",
+                )
+            ],
             half=True,
-        )
+            missing=NO_ROPE,
+        ),
     ]
-    columns = f"model, context_length, is_forecast, {', '.join(_FORECASTS)}"
-    by_length = select(columns, "forecast_by_context", where, "model, context_length")
-    if True in reader.distinct(by_length.stored, "is_forecast"):
+    by_length = query(
+        f"context_length, is_forecast, {', '.join(_FORECASTS)}", "forecast_by_context", "context_length"
+    )
+    title = "Forecast by context length"
+    if True in (kinds := reader.distinct(by_length.stored, "is_forecast")):
         lengths = reader.distinct(by_length.stored, "context_length")
-        specs = {
-            key: charts.forecast(models, key, f"RoPE-only {name}", lengths)
-            for key, name in _FORECASTS.items()
-        }
+        specs = {key: charts.forecast(key, f"RoPE-only {name}", lengths) for key, name in _FORECASTS.items()}
         panels.append(
-            Chart(
+            _chart(
                 "forecast",
-                "Forecast by context length",
+                title,
                 "What rotation alone would give at the probe’s length and at others: a correlation "
                 "rises while PC0’s rotary pairs turn through a short arc, and falls once they go round.",
                 variants("forecast", specs),
                 [by_length],
                 half=True,
-                controls=[choice("forecast", "Show", [Option(*item) for item in _FORECASTS.items()])],
+                controls=[choice("forecast", "Show", labelled(_FORECASTS))],
                 figure_for_each="forecast",
             )
         )
-    yield Section("How much is rotation alone", panels)
+    else:
+        panels.append(
+            Absent(title, "None was asked for. Ingest with `--forecast LENGTH`." if kinds else NO_ROPE)
+        )
+    return Section("What lies behind the correlation with position", panels)
 
 
-def _weights(reader: Reader, last: Last) -> Iterator[Section]:
-    if not last:
-        return
+def _position(reader: Reader, query: _Select) -> Section:
+    def by_depth(measure: Measure, title: str, guide: str) -> Chart:
+        rows = query(f"depth_bin, n_heads, {measure.column}", "position_by_depth", "depth_bin")
+        name = measure.column.removeprefix("mean_").replace("_", "-")
+        return _chart(
+            f"{name}-by-depth",
+            title,
+            guide,
+            always(heatmap(charts.MODELS, DEPTHS, measure)),
+            [rows],
+            half=True,
+        )
+
+    columns = ", ".join(["mean_explained_variance", *(measure.column for measure in _ROLES.values())])
+    roles = query(f"pc, n_heads, {columns}", "component_roles", "pc", f"pc < {_MOST_COMPONENTS}")
+    n_components = 1 + max(reader.distinct(roles.stored, "pc"), default=0)
+    across = Across("pc", "Component", tuple(f"PC{pc}" for pc in range(n_components)))
+    offered = {key: m for key, m in _ROLES.items() if reader.distinct(roles.stored, m.column)}
+    panels = [
+        by_depth(
+            MEAN_R_Q,
+            "Queries, by depth",
+            "The darker a cell, the more closely queries follow token position along PC0; a dash is a depth "
+            "with no measured head.",
+        ),
+        by_depth(
+            MEAN_R_K,
+            "Keys, by depth",
+            "Blue keys move along PC0 with the queries as position grows; red keys move against them.",
+        ),
+        _chart(
+            "component-roles",
+            "What each component does",
+            "A component may follow position (`r_q`, `r_k`), or hold queries and keys apart.",
+            variants("role", {key: heatmap(charts.MODELS, across, m) for key, m in offered.items()}),
+            [roles],
+            half=True,
+            controls=[choice("role", "Show", [Option(key, m.title) for key, m in offered.items()])],
+            figure_for_each="role",
+        ),
+        _chart(
+            "variance-by-component",
+            "Variance by component",
+            "A steep line means that a few directions hold most of the variance, which includes the gap "
+            "between the mean query and the mean key.",
+            always(charts.variance_by_component()),
+            [roles],
+            half=True,
+        ),
+    ]
+    title = "Position in queries and keys"
+    return Section(title, panels if offered else [Absent(title, "No head has a defined component.")])
+
+
+def _heads(query: _Select) -> Section:
+    portraits = _chart(
+        "portraits",
+        "Queries against keys, head by head",
+        "Each dot is a head’s correlation with position on PC0, and the grid lines are the borders between "
+        "head types.",
+        always(charts.portraits()),
+        [query("layer, head, r_q, r_k, head_type", "head_taxonomy", "layer, head", "head_type is not null")],
+    )
+    rows = query("head_type, n_heads, share", "head_types_by_checkpoint", "head_type")
+    return Section(
+        "Heads",
+        [
+            portraits,
+            _chart("head-types", "Head types", HEAD_TYPES_GUIDE, always(charts.head_types()), [rows]),
+        ],
+    )
+
+
+def _weights(reader: Reader, query: _Select) -> Section:
     measure = Measure("mean_normalized_participation_ratio", "Share of dimensions used", "greens")
-    query = select(
-        f"model, checkpoint, matrix, depth_bin, n_matrices, mean_participation_ratio, {measure.column}",
+    rows = query(
+        f"matrix, depth_bin, n_matrices, mean_participation_ratio, {measure.column}",
         "dimensionality_by_depth",
-        [_at(last), "starts_with(matrix, 'W_')", "is_update is not true"],
-        "model, matrix, depth_bin",
+        "matrix, depth_bin",
+        "starts_with(matrix, 'W_')",
+        "is_update is not true",
         matches=same("matrix"),
     )
-    if models := _drawn(reader, last, query):
-        matrices = options(in_model_order(reader.distinct(query.stored, "matrix")))
-        chart = Chart(
-            "dimensionality-by-depth",
-            "Participation ratio by depth",
-            "Each cell is the participation ratio over the matrix’s smaller side, so 1 is a flat spectrum; "
-            "compare like shapes, since a random square matrix gives 0.72 and a thin one nearly 1.",
-            always(charts.depth_heatmap(models, measure, "n_matrices")),
-            [query],
-            controls=[choice("matrix", "Matrix", matrices)],
-            figure_for_each="matrix",
-        )
-        yield Section("Weights", [chart])
+    chart = _chart(
+        "dimensionality-by-depth",
+        "Participation ratio by depth",
+        "Each cell is the participation ratio over the matrix’s smaller side, so 1 is a flat spectrum; "
+        "compare like shapes, since a random square matrix gives 0.72 and a thin one nearly 1.",
+        always(heatmap(charts.MODELS, DEPTHS, measure, "n_matrices")),
+        [rows],
+        controls=[
+            choice("matrix", "Matrix", options(in_model_order(reader.distinct(rows.stored, "matrix"))))
+        ],
+        about=["matrix"],
+        figure_for_each="matrix",
+        missing="No weights of a known layout are stored, but for adapters’ updates.",
+    )
+    return Section("Weights", [chart])

@@ -1,118 +1,154 @@
 """One model's weight spectra, and how they change over training."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import weights as charts
-from eigenhouse.reports.controls import Control, Option
-from eigenhouse.reports.inventory import Checkpoint, Model
+from eigenhouse.reports.charts.common import caption
+from eigenhouse.reports.charts.logs import strip
+from eigenhouse.reports.charts.timeline import TIME
+from eigenhouse.reports.controls import Control, Option, labelled, log_switch
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.metadata import Metadata
+from eigenhouse.reports.pages.logs import NO_LOG, NOTHING, Logs
 from eigenhouse.reports.pages.matrices import MEAN, OWN_HEAD, OWN_HEAD_MATCHES, Matrices, read_matrices
-from eigenhouse.reports.pages.metadata import NO_MEASURE, Joined, joined_metadata
-from eigenhouse.reports.pages.path import path_panels
-from eigenhouse.reports.pages.time_controls import checkpoint_slider, spacing_control, timelines
-from eigenhouse.reports.parts import Chart, Content, Page, Section, Variant, always, file_stem, variants
-from eigenhouse.reports.queries import Match, equal, same, select
+from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
+from eigenhouse.reports.pages.time_controls import checkpoint_slider, time_controls
+from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Variant, variants
+from eigenhouse.reports.queries import Match, same, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.templating import count
 
 _MOST_BARS, _FEWEST_BARS = 128, 16
-_VALUES_A_MODEL = 8_000_000  # about 40 MB of the report; past it, heads' spectra get fewer bars
-_LAYER = Match("layer", "layer", or_null=True)
+_VALUES_A_PAGE = 8_000_000  # about 40 MB of the report; past it, heads' spectra get fewer bars
+_MODEL, _LAYER = Match("model", "model"), Match("layer", "layer", or_null=True)
 _TICKED = Match("matrix", "matrices", many=True)
-_RATIO = "mean_participation_ratio as participation_ratio"
-_LOG = Control("scale", "Log scale", [Option("linear", "Linear"), Option("log", "Log")], kind="switch")
+# What the charts call each column of `dimensionality_by_layer`.
+_RATIOS = {
+    "participation_ratio": "mean_participation_ratio",
+    "normalized": "mean_normalized_participation_ratio",
+    "random": "random_participation_ratio",
+    "random_normalized": "random_normalized_participation_ratio",
+}
+_OF_LAYER = ", ".join(f"{column} as {name}" for name, column in _RATIOS.items())
+_JOINED = "{} inner join checkpoints using (model, checkpoint)".format
+_BASELINES = {"off": False, "on": True}
+_RATIO_CONTROLS = [
+    Control("ratio", "Normalized", labelled({"dimensions": "", "normalized": "normalized"}), kind="switch"),
+    Control("baseline", "Random baseline", [Option(key) for key in _BASELINES], "on", "switch"),
+]
 
 
-def pages(whole: Reader, model: Model) -> Iterator[Page]:
-    if checkpoints := model.checkpoints("weight_spectra"):
-        reader = whole.narrowed([model.name], lambda key: key.probe is None)
-        stem = file_stem("dimensionality", model.name)
-        yield Page(
-            "Dimensionality", stem, reader, partial(_content, model), model.name, weight=len(checkpoints)
-        )
+def pages(whole: Reader, models: Sequence[Model], metadata: Metadata) -> Iterator[Page]:
+    for group in sharing([model for model in models if model.checkpoints("weight_spectra")]):
+        reader = whole.narrowed(names(group), lambda key: key.probe is None)
+        content, weight = partial(_content, group, metadata), len(group[0].checkpoints("weight_spectra"))
+        yield Page("Dimensionality", "dimensionality", reader, content, names(group), weight=weight)
 
 
-def _content(model: Model, reader: Reader) -> Content:
-    checkpoints = model.checkpoints("weight_spectra")
-    where = equal(model=model.name)
-    matrices = read_matrices(reader, where)
-    lead = f"Singular values of the weights, at {count(len(checkpoints), 'checkpoint')}."
-    if matrices.are_updates:
-        lead += " They are those of an adapter’s update, not of the weights that it adapts."
+def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Content:
+    stored = {model: model.checkpoints("weight_spectra") for model in models}
+    matrices = read_matrices(reader)
+    leads = {
+        model.name: f"Singular values of the weights, at {count(len(checkpoints), 'checkpoint')}."
+        + " They are those of an adapter’s update, not of the weights that it adapts."
+        * (model.name in matrices.updated)
+        for model, checkpoints in stored.items()
+    }
+    page = partial(Content, "", leads, shared=subject_controls(models), about=["model"])
     if not matrices.names:
-        return Content(model.name, lead, [])
-    controls = matrices.controls()
-    panels = [_spectrum(matrices, where)]
-    if len(matrices.layers) > 1:
-        panels.insert(int(len(checkpoints) > 1), _by_layer(matrices, where))
-    if len(checkpoints) > 1:
-        metadata = joined_metadata(reader, model)
-        panels.insert(0, _trajectory(checkpoints, matrices, metadata, where))
-        if len(matrices.layers) > 1:
-            panels.insert(2, _all_layers(checkpoints, matrices, where))
-        panels += path_panels(reader, model, where)
-    return Content(model.name, lead, [Section("", panels, [*controls, checkpoint_slider(checkpoints)])])
+        return page([])
+    metadata.lend(reader, models)
+    reader.keep("dimensionality_by_layer")
+    is_run, is_deep = len(stored[models[0]]) > 1, len(matrices.layers) > 1
+    logs = Logs(metadata, models)
+    panels: list[Chart | Absent] = [_spectrum(matrices)]
+    controls = [*matrices.controls(), *checkpoint_slider(stored)]
+    if is_deep:
+        panels.insert(int(is_run), _by_layer(matrices))
+    if is_run:
+        panels.insert(0, _trajectory(matrices, logs))
+        panels[2:2] = [_all_layers(matrices)] if is_deep else []
+        panels += [] if logs.caveats else [Absent("Loss and accuracy", NO_LOG)]
+        controls[-1:-1] = time_controls(models, metadata.series)
+    elif logs.caveats:
+        panels.append(Absent("Loss and accuracy", "With one checkpoint, only the Runs page draws its log."))
+    controls[-1:-1] = _RATIO_CONTROLS if is_run or is_deep else []
+    return page([Section("", panels, controls)])
 
 
-def _trajectory(
-    checkpoints: Sequence[Checkpoint], matrices: Matrices, metadata: Joined, where: Sequence[str]
-) -> Chart:
-    strips: dict[tuple[str, ...], tuple[charts.Strip, ...]] = {(NO_MEASURE,): metadata.strips}
-    if others := tuple(str(option.value) for option in metadata.control.options[1:]):
-        strips[others] = (*metadata.strips, charts.Strip("other", "Value"))
-    specs = [
-        Variant(
-            charts.trajectory(timeline, matrices.names, shown, of_layer=bool(matrices.layers)),
-            {"spacing": [spacing], "measure": measures},
+def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
+    datasets = ("first", "second") if logs.choices else ()
+    follows = (
+        "checkpoint",
+        "group",
+        "layer",
+        "head",
+        *charts.RATIO_CONTROLS,
+        *(f"{d}_title" for d in datasets),
+    )
+    title = {"title": caption(charts.CHOSEN).to_dict()} if matrices.layers else {}
+    specs = []
+    for key, *states in itertools.product(_BASELINES, *map(logs.states, datasets)):
+        drawn = [(name, log) for name, (_, log) in zip(datasets, states, strict=True) if log is not None]
+        plots = [
+            charts.trajectory(matrices.names, labelled=not drawn, baseline=_BASELINES[key]),
+            *(strip(name, log=log, is_last=name == drawn[-1][0]) for name, log in drawn),
+        ]
+        when = {"baseline": [key]} | {name: values for w, _ in states for name, values in w.items()}
+        specs.append(Variant(TIME.stacked(plots, *follows) | title, when))
+    lines = partial(select, order="matrix, ordinal", split=["model", "layer"])
+    queries = [
+        lines(
+            f"model, checkpoint, step, matrix, layer, n_matrices, {_OF_LAYER}",
+            _JOINED("dimensionality_by_layer"),
+            [],
+            when={"head": [MEAN]},
+            matches=[_MODEL, _LAYER, _TICKED],
         )
-        for spacing, timeline in timelines(checkpoints).items()
-        for measures, shown in strips.items()
     ]
-    joined = "{} inner join checkpoints using (model, checkpoint)".format
-    of_means = select(
-        f"checkpoint, step, matrix, layer, n_matrices, {_RATIO}",
-        joined("dimensionality_by_layer"),
-        where,
-        "matrix, ordinal",
-        when={"head": [MEAN]},
-        matches=[_LAYER, _TICKED],
-        split=["layer"],
-    )
-    of_one_head = select(
-        f"checkpoint, step, matrix, layer, {OWN_HEAD}, participation_ratio",
-        joined("weight_metrics"),
-        where,
-        "matrix, ordinal",
-        when={"head": matrices.heads},
-        matches=[_LAYER, _TICKED, *OWN_HEAD_MATCHES],
-        split=["layer"],
-        store_only=[matrices.in_attention],
-    )
+    if matrices.heads:
+        of_one_head = lines(
+            f"model, checkpoint, step, matrix, layer, {OWN_HEAD}, participation_ratio, "
+            "normalized_participation_ratio as normalized, random_participation_ratio as random, "
+            "random_participation_ratio / least(n_rows, n_cols) as random_normalized",
+            _JOINED("weight_metrics"),
+            [],
+            when={"head": matrices.heads},
+            matches=[_MODEL, _LAYER, _TICKED, *OWN_HEAD_MATCHES],
+            store_only=[matrices.in_attention],
+        )
+        queries.append(of_one_head)
+    kinds = [key for key in logs.choices if key.startswith("*")] or list(logs.choices)[:1]
+    defaults = zip(datasets, ("Under it", "And"), [*kinds, NOTHING], strict=False)
     return Chart(
         "trajectory",
         "Participation ratio over training",
         "A falling line is a matrix that comes to use fewer dimensions, and the upright line is the chosen "
-        f"checkpoint.{metadata.caveat}",
+        f"checkpoint. {logs.caveats}".strip(),
         specs,
-        [of_means, *([of_one_head] if matrices.heads else []), *metadata.queries],
+        [*queries, *map(logs.query, datasets)],
         half=True,
-        controls=[spacing_control(checkpoints), metadata.control],
+        controls=[control for default in defaults for control in logs.controls(*default)],
+        about=["layer", "head", "ratio"],
         empty="Tick a matrix to draw it.",
     )
 
 
-def _spectrum(matrices: Matrices, where: Sequence[str]) -> Chart:
+def _spectrum(matrices: Matrices) -> Chart:
     def thinned(most: int) -> dict[str, str]:
         ranks = f"thinned_ranks(len(singular_values), {most})"
         return {"rank": ranks, "singular_value": f"list_select(singular_values, {ranks})"}
 
-    spectra = partial(select, order="rank", split=["matrix", "layer"])
-    chosen = [*same("checkpoint", "matrix"), _LAYER]
+    spectra = partial(select, order="rank", split=["model", "matrix", "layer"])
+    chosen = [*same("model", "checkpoint", "matrix"), _LAYER]
     queries = [
         spectra(
-            f"checkpoint, matrix, layer, n_matrices, {_RATIO}, len(singular_values) as n_values",
+            "model, checkpoint, matrix, layer, n_matrices, mean_participation_ratio as participation_ratio, "
+            "len(singular_values) as n_values",
             "mean_spectra",
-            where,
+            [],
             when={"head": [MEAN]},
             matches=chosen,
             lists=thinned(_MOST_BARS),
@@ -120,64 +156,84 @@ def _spectrum(matrices: Matrices, where: Sequence[str]) -> Chart:
     ]
     if matrices.heads:
         of_one_head = spectra(
-            f"checkpoint, matrix, layer, {OWN_HEAD}, participation_ratio, len(singular_values) as n_values",
+            f"model, checkpoint, matrix, layer, {OWN_HEAD}, participation_ratio, "
+            "len(singular_values) as n_values",
             "weight_spectra",
-            [*where, "participation_ratio is not null"],
+            ["participation_ratio is not null"],
             when={"head": matrices.heads},
             matches=[*chosen, *OWN_HEAD_MATCHES],
-            lists=thinned(max(_FEWEST_BARS, min(_MOST_BARS, _VALUES_A_MODEL // matrices.n_spectra))),
+            lists=thinned(max(_FEWEST_BARS, min(_MOST_BARS, _VALUES_A_PAGE // matrices.n_spectra))),
             store_only=[matrices.in_attention],
         )
         queries.append(of_one_head)
     return Chart(
         "spectrum",
         "Singular values",
-        "Even bars use many dimensions and a few tall ones use few; the participation ratio, "
-        "(Σs)² / Σs², counts them.",
+        "Even bars use many dimensions and a few tall ones use few. The participation ratio counts them, "
+        "from every value.",
         variants(
             "scale",
             {scale: charts.spectrum(matrices.names, log=scale == "log") for scale in ("linear", "log")},
         ),
         queries,
         half=True,
-        controls=[matrices.matrix_control(), _LOG],
+        controls=[matrices.matrix_control(), log_switch("scale")],
+        about=["checkpoint"],
         figure_for_each="matrix",
         empty="There is no spectrum here: the matrix was not measured, or is all zero or not finite.",
     )
 
 
-def _all_layers(checkpoints: Sequence[Checkpoint], matrices: Matrices, where: Sequence[str]) -> Chart:
+def _all_layers(matrices: Matrices) -> Chart:
     specs = {
-        name: charts.trajectory(timeline, matrices.names) for name, timeline in timelines(checkpoints).items()
+        key: TIME.stacked(
+            [charts.trajectory(matrices.names, baseline=is_on)], "checkpoint", *charts.RATIO_CONTROLS
+        )
+        for key, is_on in _BASELINES.items()
     }
-    columns = f"checkpoint, step, matrix, n_matrices, {_RATIO}"
+    means = ", ".join(f"weighted_avg({column}, n_matrices) as {name}" for name, column in _RATIOS.items())
+    query = select(
+        f"model, checkpoint, ordinal, step, matrix, {means}",
+        _JOINED("dimensionality_by_layer"),
+        [],
+        "matrix, ordinal",
+        matches=[_MODEL, _TICKED],
+        split=["model"],
+        group_by="model, checkpoint, ordinal, step, matrix",
+    )
     return Chart(
         "all-layers",
         "The whole model over training",
         "Each line is the mean over all layers, heads and experts.",
-        variants("spacing", specs),
-        [select(columns, "dimensionality_by_checkpoint", where, "matrix, ordinal", matches=[_TICKED])],
+        variants("baseline", specs),
+        [query],
         half=True,
+        about=["ratio"],
         empty="Tick a matrix to draw it.",
     )
 
 
-def _by_layer(matrices: Matrices, where: Sequence[str]) -> Chart:
+def _by_layer(matrices: Matrices) -> Chart:
     query = select(
-        f"checkpoint, matrix, layer, n_matrices, {_RATIO}",
+        f"model, checkpoint, matrix, layer, n_matrices, {_OF_LAYER}",
         "dimensionality_by_layer",
-        [*where, "layer is not null"],
+        ["layer is not null"],
         "matrix, layer",
-        matches=[*same("checkpoint"), _TICKED],
-        split=["checkpoint"],
+        matches=[*same("model", "checkpoint"), _TICKED],
+        split=["model", "checkpoint"],
     )
+    n_layers = 1 + matrices.layers[-1]
     return Chart(
         "by-layer",
         "Participation ratio by layer",
         "Each point is the mean over a layer’s heads or experts; click one to see its spectrum.",
-        always(charts.by_layer(matrices.in_layers, 1 + matrices.layers[-1])),
+        variants(
+            "baseline",
+            {k: charts.by_layer(matrices.names, n_layers, baseline=on) for k, on in _BASELINES.items()},
+        ),
         [query],
         half=True,
         clicks=["layer", "matrix"],
+        about=["checkpoint", "ratio"],
         empty="None of the ticked matrices is inside a layer.",
     )

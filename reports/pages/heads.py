@@ -1,225 +1,175 @@
-"""One model's heads, one at a time, at its last checkpoint on one probe."""
+"""One model's heads, all together and one at a time, at its last checkpoint on one probe."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from eigenhouse.reports.charts import heads as charts
-from eigenhouse.reports.charts.common import Measure, signed
-from eigenhouse.reports.controls import Control, Option, choice, options
+from eigenhouse.reports.controls import Control, Option, choice, hidden, labelled
 from eigenhouse.reports.inventory import Model
-from eigenhouse.reports.pages.matrices import OWN_HEAD, OWN_HEAD_MATCHES, kv_head_control
-from eigenhouse.reports.parts import Chart, Content, Page, Section, Table, always, file_stem, variants
-from eigenhouse.reports.queries import Query, equal, same, select
+from eigenhouse.reports.pages.head_measures import FAMILIES
+from eigenhouse.reports.pages.matrices import kv_head_control
+from eigenhouse.reports.pages.one_head import AT, head_panels
+from eigenhouse.reports.pages.sharing import Last, at, names, of_each, sharing, subject_controls
+from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Table, variants
+from eigenhouse.reports.queries import Match, equal, literal, select
 from eigenhouse.reports.reader import Reader, Row
 
 _TOP = 20
-_BARELY_IDENTIFIED = "is_barely_identified(eigengap) as barely_identified"
-_PLANES = ((0, 1), (1, 2))
-# Heads with sampled points first, then the most positional. Without a joint fit, a head has only its own.
+_TABLES = ("qk_pca", "head_pca", "head_attention")
+# Addresses and figures' names have these for some measures.
+_KEYS = {"explained_variance": "variance", "excess_r_q": "excess", "position_variance": "linear"}
+_KEYS |= {"own_r_q": "own_q", "own_r_k": "own_k"}
+# The most positional first, as ingests sample them.
 _HEADS = """
 with found as (
-    select layer, head, kv_head, r_q from qk_pca where {where} and pc = 0
-    union all by name
-    select distinct layer, head from head_pca where {where}
-),
-shape as (select max(n_layers) as n_layers, max(n_heads) as n_heads, max(n_heads // n_kv_heads) as n_sharing
-    from checkpoints where {at})
-select layer, head, coalesce(max(kv_head), head // n_sharing) as kv_head, n_layers, n_heads
-from found cross join shape
-left join (select distinct layer, head, true as sampled from qk_projections where {where}) using (layer, head)
-group by layer, head, sampled, n_layers, n_heads, n_sharing
-order by sampled nulls last, max(r_q) desc nulls last, layer, head
+    select model, checkpoint, layer, head, max(value) filter (measure = 'position_strength') as strength,
+        list(measure) as measures
+    from head_measures group by all
+)
+select model, layer, head, measures, n_layers, n_heads, coalesce(kv_head, head // (n_heads // n_kv_heads)) as kv_head
+from found inner join checkpoints using (model, checkpoint)
+left join (from qk_pca where pc = 0) using (model, checkpoint, layer, head)
+order by strength desc nulls last, layer, head
 """
 
 
-class Colouring(NamedTuple):
-    """A way to colour the map. Without a measure, it is by head type."""
-
-    source: str
-    measure: Measure | None
-    where: Sequence[str] = ()
-    aggregate: str = ""
-
-
-_COLOURINGS = {
-    "r_q": Colouring("head_taxonomy", Measure("r_q", "r_q on PC0")),
-    "r_k": Colouring("head_taxonomy", signed("r_k", "r_k on PC0")),
-    "type": Colouring("head_taxonomy", None),
-    "variance": Colouring("head_taxonomy", Measure("explained_variance", "Variance on PC0", "purples")),
-    "excess": Colouring("position_excess", signed("excess_r_q", "r_q less RoPE only")),
-    "linear": Colouring(
-        "head_position",
-        Measure("position_variance", "Query variance in position", "blues", None),
-        ["kind = 'q'"],
-    ),
-    "own_q": Colouring(
-        "head_pca", Measure("r", "Largest |r| of queries"), ["kind = 'q'"], "max(abs(correlation))"
-    ),
-    "own_k": Colouring(
-        "head_pca", Measure("r", "Largest |r| of keys"), ["kind = 'k'"], "max(abs(correlation))"
-    ),
-}
+def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
+    """Yield a page for each probe. A model without one has a page of its heads' weights."""
+    for group in sharing(models):
+        found = {probe: last for probe in group[0].probes if (last := _last(group, _TABLES, probe))}
+        for probe, last in found.items():
+            yield _page(whole, last, probe)
+        if not found and group[0].shape.n_heads and (last := _last(group, ["weight_spectra"], None)):
+            yield _page(whole, last, None)
 
 
-def pages(whole: Reader, model: Model) -> Iterator[Page]:
-    for probe in model.probes:
-        if stored := model.checkpoints("qk_pca", probe) or model.checkpoints("head_pca", probe):
-            yield _page(whole, model, stored[-1].name, probe)
+def _last(models: Sequence[Model], tables: Sequence[str], probe: str | None) -> Last:
+    table = next((table for table in tables if models[0].checkpoints(table, probe)), None)
+    return {model: model.checkpoints(table, probe)[-1].name for model in models} if table else {}
 
 
-def _page(whole: Reader, model: Model, checkpoint: str, probe: str) -> Page:
-    reader = whole.narrowed(
-        [model.name], lambda key: key.checkpoint == checkpoint and key.probe in (None, probe)
-    )
-    content = partial(_content, model, checkpoint, probe)
-    return Page("Heads", file_stem("heads", model.name, probe), reader, content, model.name, probe)
+def _page(whole: Reader, last: Last, probe: str | None) -> Page:
+    jobs = {(model.name, name, of) for model, name in last.items() for of in (None, probe)}
+    # Movement is measured from a run's first weights.
+    jobs |= {(m.name, first.name, None) for m in last for first in m.checkpoints("weight_spectra")[:1]}
+    reader = whole.narrowed(names(last), lambda key: (key.model, key.checkpoint, key.probe) in jobs)
+    return Page("Heads", "heads", reader, partial(_content, last, probe), names(last), probe)
 
 
-def _content(model: Model, checkpoint: str, probe: str, reader: Reader) -> Content:
-    at = equal(model=model.name, checkpoint=checkpoint)
-    where = [*at, *equal(probe=probe)]
-    lead = f"Each head’s queries and keys, at checkpoint {checkpoint}."
-    heads = reader.rows(_HEADS.format(at=" and ".join(at), where=" and ".join(where)))
+def _content(last: Last, probe: str | None, reader: Reader) -> Content:
+    reader.keep("head_measures", at(last))
+    heads = reader.rows(_HEADS)
+    unpaired = {row["model"] for row in heads if row["kv_head"] is None}
+    leads = {
+        model.name: f"What is known of each head, at checkpoint {name}."
+        + " Which keys a query head attends with is not stored, so keys are those of the same number."
+        * (model.name in unpaired)
+        for model, name in last.items()
+    }
+    shared = [*subject_controls(last, probe), of_each("checkpoint", last)]
+    page = partial(Content, "", leads, shared=shared, about=["model", "checkpoint", "probe"])
     if not heads:
-        return Content(model.name, lead, [])
-    if any(head["kv_head"] is None for head in heads):
-        lead += " Which keys a query head attends with is not stored, so keys are those of the same number."
-    panels = [*_map(reader, heads, where), *_components(where), _spectra(at), *_projections(where)]
-    return Content(model.name, lead, [Section("", panels, _controls(heads)), Section("", [_top(where)])])
+        return page([Section("", [Absent("Every head", "No result of a single head is defined here.")])])
+    measures = {measure for row in heads for measure in row["measures"]}
+    on_probe = [f"({equal(probe=probe)[0]} or probe is null)" if probe else "probe is null"]
+    tables = [*_tables(measures, on_probe), *([_top(equal(probe=probe))] if probe else [])]
+    offered = {table.when["table"][0]: table.title for table in tables if isinstance(table, Table)}
+    if not next(iter(last)).checkpoints("head_pca", probe):
+        offered.pop("top", None)
+    sections = [
+        Section(
+            "", [_map(heads, measures, on_probe, probe), *head_panels(last, probe)], _controls(last, heads)
+        ),
+        Section("Heads in order", tables, [choice("table", "Rank by", labelled(offered))]),
+    ]
+    return page(sections)
 
 
-def _controls(heads: Sequence[Row]) -> list[Control]:
-    layers_of: dict[int, list[int]] = {}
+def _controls(last: Last, heads: Sequence[Row]) -> list[Control]:
+    layers_of: dict[int, set[int]] = {}
     for row in sorted(heads, key=lambda row: row["head"]):
-        layers_of.setdefault(row["head"], []).append(row["layer"])
-    offered = [Option(head, str(head), {"layer": layers}) for head, layers in layers_of.items()]
+        layers_of.setdefault(row["head"], set()).add(row["layer"])
+    layers = [Option(layer, str(layer)) for layer in sorted({row["layer"] for row in heads})]
+    offered = [Option(head, str(head), {"layer": sorted(layers)}) for head, layers in layers_of.items()]
+    first = {row["model"]: row for row in heads[::-1]}
     kv_head_of = {
         row["head"]: row["head"] if row["kv_head"] is None else row["kv_head"] for row in heads[::-1]
     }
     return [
-        Control("layer", "Layer", options(sorted({row["layer"] for row in heads})), heads[0]["layer"]),
-        Control("head", "Head", offered, heads[0]["head"]),
+        *(
+            of_each(f"top_{n}", {m: first[m.name][n] for m in last if m.name in first})
+            for n in ("layer", "head")
+        ),
+        Control("layer", "Layer", layers, says="layer {}", default_of="top_layer"),
+        Control("head", "Head", offered, says="head {}", default_of="top_head"),
         kv_head_control(kv_head_of),
     ]
 
 
-def _map(reader: Reader, heads: Sequence[Row], where: Sequence[str]) -> Iterator[Chart]:
-    n_layers = max(heads[0]["n_layers"] or 0, *(1 + row["layer"] for row in heads))
-    n_heads = max(heads[0]["n_heads"] or 0, *(1 + row["head"] for row in heads))
-    is_paired = all(row["kv_head"] in (None, row["head"]) for row in heads)
-    queries: list[Query] = []
-    specs, offered = {}, []
-    for key, (source, measure, conditions, aggregate) in _COLOURINGS.items():
-        column = "head_type" if measure is None else measure.column
-        # Colourings of one view select the same columns, and so share a result.
-        columns = "head_type, r_q, r_k, explained_variance" if source == "head_taxonomy" else column
-        query = select(
-            f"layer, head, {f'{aggregate} as ' if aggregate else ''}{columns}",
-            source,
-            [*where, *conditions],
-            "layer, head",
-            when={"colour": [key]},
-            group_by="all" if aggregate else "",
+def _map(heads: Sequence[Row], measures: set[str], where: Sequence[str], probe: str | None) -> Chart:
+    grid = [max(max(row[f"n_{n}s"] or 0, 1 + row[n]) for row in heads) for n in ("layer", "head")]
+    found = {n: how for family in FAMILIES.values() for n, how in family.measures.items() if n in measures}
+    keys = {_KEYS.get(name, name): name for name in found}
+    offered = {key: found[name][0] for key, name in keys.items()}
+    fitted = {
+        scale: charts.fit_map(charts.head_map(scale), *grid)
+        for scale in {None, *(s for _, s in found.values())}
+    }
+    specs = {key: fitted[found[name][1]] for key, name in keys.items()}
+    of_model = partial(select, order="layer, head", matches=AT, split=["model"])
+    queries = [
+        of_model(
+            "model, checkpoint, layer, head, measure, value",
+            "head_measures",
+            where,
+            when={"colour": list(keys)},
+            matches=[*AT, Match("measure", "measure")],
         )
-        # The map's rows are query heads, so keys have a place on it only where each has its own.
-        if (key != "own_k" or is_paired or not queries) and reader.distinct(query.stored, column):
-            queries.append(query)
-            specs[key] = charts.head_map(n_layers, n_heads, measure)
-            offered.append(Option(key, "Head type" if measure is None else measure.title))
-    if queries:
-        sampled = select("distinct layer, head", "qk_projections", where, "layer, head", name="sampled")
-        yield Chart(
-            "map",
-            "Every head",
-            "Click a head to see it below; a dot marks one with sampled points, and a dash has no value.",
-            variants("colour", specs),
-            [*queries, sampled],
-            controls=[choice("colour", "Colour by", offered)],
-            clicks=["layer", "head"],
-            figure_for_each="colour",
+    ]
+    if probe:
+        on_probe = equal(probe=probe)
+        if {"r_q", "r_k"} <= measures:
+            offered["type"], specs["type"] = "Head type", fitted[None]
+            typed, columns = [*on_probe, "head_type is not null"], "model, checkpoint, layer, head, head_type"
+            queries.append(of_model(columns, "head_taxonomy", typed, when={"colour": ["type"]}))
+        queries.append(
+            of_model("distinct model, checkpoint, layer, head", "qk_projections", on_probe, name="marked")
         )
-
-
-def _components(where: Sequence[str]) -> Iterator[Chart]:
-    of_head = partial(select, matches=same("layer", "head"), split=["layer"])
-    columns = f"layer, head, pc, explained_variance, r_q, r_q_se, r_k, r_k_se, eigengap, {_BARELY_IDENTIFIED}"
-    yield Chart(
-        "joint",
-        "Joint components",
-        "Queries and keys share one PCA; bars are one standard error, and an open dot is a barely "
-        "identified component.",
-        always(charts.joint_components()),
-        [of_head(columns, "qk_pca", where, "head, pc")],
-        half=True,
-    )
-    yield Chart(
-        "control",
-        "Against RoPE only",
-        "Dots are measured, and dashes are what rotation would give if the vectors before it "
-        "ignored position.",
-        always(charts.control()),
-        [
-            of_head(
-                "layer, head, pc, r_q, rope_only_r_q, r_k, rope_only_r_k",
-                "control_by_component",
-                where,
-                "head, pc",
-            )
+    default = next((key for key in ("previous_token", "r_q") if key in offered), None)
+    return Chart(
+        "map",
+        "Every head",
+        "Click a head to see it below. A dot marks one with sampled tokens, and a dash has no value.",
+        variants("colour", specs),
+        queries,
+        controls=[
+            choice("colour", "Colour by", labelled(offered), default),
+            hidden("measure", [Option(name, when={"colour": [key]}) for key, name in keys.items()]),
+            hidden("grid", [Option(grid)]),
         ],
-        half=True,
-        empty="This head has no control: its layer does not rotate, or it was not measured.",
-    )
-    columns = (
-        "layer, if(kind = 'q', head, null) as query_head, if(kind = 'k', head, null) as kv_head, kind, "
-        f"pca_dim, explained_variance_ratio, correlation, correlation_se, eigengap, {_BARELY_IDENTIFIED}"
-    )
-    matches = [*same("layer"), *OWN_HEAD_MATCHES]
-    yield Chart(
-        "separate",
-        "Separate components",
-        "Queries and keys each have their own PCA, so a correlation’s sign means nothing.",
-        always(charts.own_components()),
-        [of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=matches)],
-        half=True,
+        clicks=["layer", "head"],
+        about=["colour"],
+        figure_for_each="colour",
     )
 
 
-def _spectra(at: Sequence[str]) -> Chart:
-    query = select(
-        f"layer, matrix, {OWN_HEAD}, participation_ratio",
-        "weight_spectra",
-        [*at, "matrix in ('W_Q', 'W_K', 'W_V', 'W_O')", "head is not null", "is_update is not true"],
-        "matrix, rank",
-        matches=[*same("layer"), *OWN_HEAD_MATCHES],
-        split=["layer"],
-        lists={"rank": "range(1, len(singular_values) + 1)", "singular_value": "singular_values"},
-    )
-    guide = "The singular values of this head’s own weights: the flatter a line, the more dimensions it uses."
-    return Chart("spectra", "Weight spectra", guide, always(charts.spectra()), [query], half=True)
-
-
-def _projections(where: Sequence[str]) -> Iterator[Chart]:
-    columns = "layer, head, kind, position, pc0, pc1, pc2"
-    query = select(
-        columns,
-        "qk_projections",
-        where,
-        "kind, point",
-        matches=same("layer", "head"),
-        split=["layer", "head"],
-    )
-    for across, up in _PLANES:
-        yield Chart(
-            f"pc{across}-pc{up}",
-            f"Sampled tokens on PC{across} and PC{up}",
-            "Each point is one token’s query or key, and a smooth run of colour means that these joint "
-            "components encode position.",
-            always(charts.projections(across, up)),
-            [query],
-            half=True,
-            empty="No points were sampled for this head. Choose one with a dot on the map.",
+def _tables(measures: set[str], where: Sequence[str]) -> Iterator[Table | Absent]:
+    for key, family in FAMILIES.items():
+        if not (labels := {name: label for name, (label, _) in family.measures.items() if name in measures}):
+            yield Absent(family.title, family.missing)
+            continue
+        columns = ", ".join(f"max(value) filter (measure = {literal(name)}) as {name}" for name in labels)
+        query = select(
+            f"model, checkpoint, layer, head, {columns}",
+            "head_measures",
+            [*where, f"measure in ({literal(labels)})"],
+            f"{next(iter(labels))} desc nulls last, layer, head",
+            matches=AT,
+            group_by="all",
         )
+        guide = f"{family.guide} Click a heading to sort, and a row to choose that head above."
+        headings = {"layer": "Layer", "head": "Head"} | labels
+        yield Table(key, family.title, guide, query, headings, ["layer", "head"], {"table": [key]})
 
 
 def _top(where: Sequence[str]) -> Table:
@@ -235,11 +185,13 @@ def _top(where: Sequence[str]) -> Table:
         "eigengap": "Eigengap",
         "barely_identified": "Caution",
     }
+    columns = f"model, checkpoint, {', '.join(headings)}"
     return Table(
         "top",
-        "The strongest correlations with position",
+        "Strongest single components",
         "These are from each side’s own PCA, and a key’s head is its KV head; a barely identified component "
         "may come out differently on another text.",
-        select(", ".join(headings), "top_correlations", [*where, f"rank <= {_TOP}"], "rank"),
+        select(columns, "top_correlations", [*where, f"rank <= {_TOP}"], "rank", matches=AT),
         headings,
+        when={"table": ["top"]},
     )

@@ -1,7 +1,6 @@
 """Which matrices, layers and heads a model has spectra of, and the controls that choose among them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from eigenhouse.reports.controls import Control, Option, choice
@@ -23,10 +22,9 @@ _MEMBERS = {
     "mlp": ("W_in", "W_gate", "W_out", "W_router"),
 }
 _STORED = """
-select matrix, layer, max(head) + 1 as n_stored, count(head) as n_spectra, bool_or(is_update) as is_update,
+select matrix, layer, max(head) + 1 as n_stored, count(head) as n_spectra, list(distinct model) filter (is_update) as updated,
     max(n_heads // n_kv_heads) as n_sharing
 from weight_spectra inner join checkpoints using (model, checkpoint)
-where {where}
 group by all
 """
 
@@ -43,15 +41,11 @@ class Matrices:
     n_heads: int
     n_sharing: int  # query heads to a KV head
     n_spectra: int  # of single heads, over all checkpoints
-    are_updates: bool
+    updated: set[str]  # the models that are adapters
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(in_model_order(self.layers_of))
-
-    @property
-    def in_layers(self) -> tuple[str, ...]:
-        return tuple(name for name in self.names if self.layers_of[name] != {None})
 
     @property
     def layers(self) -> list[int]:
@@ -88,8 +82,8 @@ class Matrices:
         ]
         return [
             choice("group", "Group", groups),
-            replace(choice("layer", "Layer", layers), applies={"group": layered}),
-            choice("head", "Head", heads),
+            replace(choice("layer", "Layer", layers, says="layer {}"), applies={"group": layered}),
+            replace(choice("head", "Head", heads, says="head {}"), applies={"group": ["attention"]}),
             kv_head_control({head: head // self.n_sharing for head in self.heads}),
             Control("matrices", "Matrices", self._options(), kind="checkboxes"),
         ]
@@ -115,8 +109,8 @@ def kv_head_control(kv_head_of: dict[int, int]) -> Control:
     return Control("kv_head", "", shared, kind="hidden")
 
 
-def read_matrices(reader: Reader, where: Sequence[str]) -> Matrices:
-    rows = reader.rows(_STORED.format(where=" and ".join(where)))
+def read_matrices(reader: Reader) -> Matrices:
+    rows = reader.rows(_STORED)
     layers_of: dict[str, set[int | None]] = defaultdict(set)
     for row in rows:
         layers_of[row["matrix"]].add(row["layer"])
@@ -131,5 +125,5 @@ def read_matrices(reader: Reader, where: Sequence[str]) -> Matrices:
         n_query_heads or n_kv_heads * n_sharing,
         n_sharing,
         sum(row["n_spectra"] for row in rows),
-        any(row["is_update"] for row in rows),
+        {model for row in rows for model in row["updated"] or ()},
     )

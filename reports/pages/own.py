@@ -25,7 +25,7 @@ from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.names import quote_name
 
 _log = logging.getLogger("eigenhouse")
-_MOST_ROWS = 100_000
+_MOST_ROWS, _MOST_SHOWN = 100_000, 200
 _PLAIN = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
 _NUMBER = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT")
 _CLOSING = re.compile(r";(\s|--.*)*\Z")
@@ -142,7 +142,8 @@ class _Helpers:
 
     def table(self, *, title: str = "", guide: str = "", query: str | None = None) -> Markup:
         name = query or self._name
-        return self._show(Table(f"table-{len(self.panels) + 1}", title, guide, self._query(name)), name)
+        table = Table(f"table-{len(self.panels) + 1}", title, guide, self._query(name), most_rows=_MOST_SHOWN)
+        return self._show(table, name)
 
     def chart(
         self,

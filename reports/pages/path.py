@@ -4,30 +4,54 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eigenhouse.reports.charts.path import path
+from eigenhouse.reports.charts.changes import path
 from eigenhouse.reports.inventory import Model
-from eigenhouse.reports.parts import Chart, always
-from eigenhouse.reports.queries import Query, literal, select
+from eigenhouse.reports.pages.sharing import names, of_each
+from eigenhouse.reports.parts import Absent, Chart, always
+from eigenhouse.reports.queries import Query, equal, literal, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.templating import count
 
+_TITLE = "The path of the run"
 _FEWEST_CHECKPOINTS = 4  # three always lie in a plane
+_TOO_FEW = f"That needs {_FEWEST_CHECKPOINTS} checkpoints with sketches that differ."
 _Doubles = NDArray[np.float64]
 
 
-def path_panels(reader: Reader, model: Model, where: Sequence[str]) -> list[Chart]:
-    """Return the panel, if enough checkpoints have sketches and differ."""
-    n_measured = len(model.checkpoints("weight_spectra"))
-    if n_measured < _FEWEST_CHECKPOINTS:
-        return []
-    columns = "checkpoint_b, ordinal_b, distance, random_walk_distance"
-    source = select(columns, "checkpoint_distances", where, "ordinal_a, ordinal_b").stored
-    pairs = reader.table(source)
-    n = math.isqrt(len(pairs))
-    if n < _FEWEST_CHECKPOINTS or not pairs["distance"].to_numpy().any():
-        return []
+def path_panel(reader: Reader, models: Sequence[Model]) -> Chart | Absent:
+    long = [model for model in models if len(model.checkpoints("weight_spectra")) >= _FEWEST_CHECKPOINTS]
+    queries, shares, n_left_out = [], {}, 0
+    every = reader.table(_distances([f"model in ({literal(names(long))})"])) if long else None
+    for model in long:
+        pairs = every.filter(pc.field("model") == model.name)
+        n = math.isqrt(len(pairs))
+        if n >= _FEWEST_CHECKPOINTS and pairs["distance"].to_numpy().any():
+            sql, shares[model] = _path(model, pairs, n)
+            queries.append(Query(sql, sql, when={"model": [model.name]}))
+            n_left_out += len(model.checkpoints("weight_spectra")) - n
+    if not queries:
+        return Absent(_TITLE, _TOO_FEW)
+    guide = (
+        "Each dot is a checkpoint’s weights. A random walk with moves of the same lengths draws a smooth arc "
+        "too, so only a departure from the dashed line, or from its shares of the variance, says something."
+    )
+    if n_left_out:
+        guide += f" It leaves out {count(n_left_out, 'checkpoint')}: weight_movement says why."
+    controls = [of_each("shares", {model: shares.get(model, ["", ""]) for model in models})]
+    return Chart("path", _TITLE, guide, always(path()), queries, half=True, controls=controls, empty=_TOO_FEW)
+
+
+def _distances(where: Sequence[str]) -> str:
+    columns = "model, checkpoint_b, ordinal_b, distance, random_walk_distance"
+    return select(columns, "checkpoint_distances", where, "ordinal_a, ordinal_b").stored
+
+
+def _path(model: Model, pairs: pa.Table, n: int) -> tuple[str, list[str]]:
+    """Return SQL that lists the points, and the titles of the two axes."""
     (points, shares), (walk, walk_shares) = (
         principal_components(pairs[name].to_numpy().reshape(n, n))
         for name in ("distance", "random_walk_distance")
@@ -39,17 +63,14 @@ def path_panels(reader: Reader, model: Model, where: Sequence[str]) -> list[Char
     )
     sql = (
         "-- Classical multidimensional scaling of these distances:\n"
-        + "".join(f"--   {line}\n" for line in source.split("\n"))
+        + "".join(f"--   {line}\n" for line in _distances(equal(model=model.name)).split("\n"))
         + f"select * from (values\n{listed}\n) as path (checkpoint, ordinal, pc1, pc2, walk_pc1, walk_pc2)"
     )
-    guide = (
-        "Each dot is a checkpoint’s weights. A random walk with moves of the same lengths draws a smooth arc "
-        "too, so only a departure from the dashed line, or from its shares of the variance, says something."
-    )
-    if n < n_measured:
-        guide += f" It leaves out {count(n_measured - n, 'checkpoint')}: weight_movement says why."
-    spec = path(model.colour, shares.tolist(), walk_shares.tolist())
-    return [Chart("path", "The path of the run", guide, always(spec), [Query(sql, sql)], half=True)]
+    titles = [
+        f"Component {number}: {share:.0%} of the variance (random walk: {by_chance:.0%})"
+        for number, (share, by_chance) in enumerate(zip(shares, walk_shares, strict=True), 1)
+    ]
+    return sql, titles
 
 
 def principal_components(distances: _Doubles) -> tuple[_Doubles, _Doubles]:

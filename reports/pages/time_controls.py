@@ -1,25 +1,41 @@
 """The controls of pages that run over training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from eigenhouse.reports.charts.timeline import SPACINGS, Timeline, spacings
-from eigenhouse.reports.controls import Control, Option, choice
-from eigenhouse.reports.inventory import Checkpoint
-
-
-def timelines(checkpoints: Sequence[Checkpoint]) -> dict[str, Timeline]:
-    """Return a timeline for each value of the `spacing` control."""
-    return {spacing: Timeline(tuple(checkpoints), spacing) for spacing in spacings(checkpoints)}
+from eigenhouse.reports.controls import Control, Option, choice, following, hidden
+from eigenhouse.reports.inventory import Checkpoint, Model
+from eigenhouse.reports.metadata import Series
+from eigenhouse.reports.pages.sharing import of_each
+from eigenhouse.reports.timeline import SPACINGS, spacings, timeline
 
 
-def spacing_control(checkpoints: Sequence[Checkpoint]) -> Control:
-    return choice("spacing", "Checkpoints", [Option(name, SPACINGS[name]) for name in spacings(checkpoints)])
+def time_controls(models: Sequence[Model], logs: Mapping[str, Sequence[Series]]) -> list[Control]:
+    """Return the control `spacing`, and the `timeline` that follows from it."""
+    offered, timelines = [], []
+    for spacing, label in SPACINGS.items():
+        of_models = {
+            model.name: timeline(model.timeline, spacing, logs.get(model.name, ()))
+            for model in models
+            if spacing in spacings(model.timeline)
+        }
+        if of_models:
+            offered.append(Option(spacing, label, {"model": list(of_models)}))
+        timelines += [
+            replace(o, when={**o.when, "spacing": [spacing]}) for o in following("model", of_models)
+        ]
+    return [choice("spacing", "Checkpoints", offered), hidden("timeline", timelines)]
 
 
-def checkpoint_slider(checkpoints: Sequence[Checkpoint]) -> Control:
-    """Return a slider that starts at the last checkpoint."""
+def checkpoint_slider(stored: Mapping[Model, Sequence[Checkpoint]]) -> list[Control]:
+    """Return the controls of a slider that starts at each model's last checkpoint."""
     stops = [
-        Option(name, name if phase is None or phase in name else f"{name} ({phase})")
-        for name, phase, _ in checkpoints
+        Option(name, name if phase is None or phase in name else f"{name} ({phase})", alike.when)
+        for alike in following("model", {model.name: checkpoints for model, checkpoints in stored.items()})
+        for name, phase, _ in alike.value
     ]
-    return choice("checkpoint", "Checkpoint", stops, checkpoints[-1].name, "slider")
+    slides = any(checkpoints[1:] for checkpoints in stored.values())
+    return [
+        of_each("last", {model: checkpoints[-1].name for model, checkpoints in stored.items()}),
+        Control("checkpoint", "Checkpoint", stops, kind="slider" if slides else "hidden", default_of="last"),
+    ]

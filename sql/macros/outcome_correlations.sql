@@ -1,60 +1,23 @@
 -- Which measures, at which step, go with an outcome across runs? A row for each point of `curves` that three
 -- or more runs have, with `n_runs`, Pearson's `r`, `spearman` and a `rank` by the size of `r`. The outcome is
--- a name in `model_settings`, or else in `logged_metrics`, whose last value counts. With a setting's name as
--- `within`, the runs that share each `setting_text` are ranked apart.
+-- a name in `model_outcomes`. With a setting's name as `within`,
+-- the runs that share each `setting_text` are ranked apart.
 create macro outcome_correlations(outcome, within := null) as table  -- noqa: disable=LT02,AM07
-with phase_order as (
-    select
-        model,
-        phase,
-        min(ordinal) as phase_place
-    from checkpoints
-    group by all
-),
-
-last_logged as (
-    select
-        entries.model,
-        table_name,
-        entries.phase,
-        phase_place,
-        arg_max(value, coalesce(step, 9223372036854775807)) as result
-    from logged_metrics as entries
-    left join phase_order on entries.model = phase_order.model and entries.phase = phase_order.phase
-    where name = outcome
-    group by entries.model, table_name, entries.phase, phase_place
-    qualify rank() over (partition by entries.model order by phase_place desc nulls last) = 1
-),
-
-stated as (
-    select
-        model,
-        value as result
-    from model_settings
-    where name = outcome and value is not null
-),
-
-results as (
-    select * from stated
-    union all
+with results as (
     select
         model,
         case
-            when min(result) = max(result) then min(result)
-            else error(outcome || ' ends differently in two tables or phases of ' || model || '. Rename one.')
+            when is_ambiguous
+                then error(outcome || ' ends differently in two tables or phases of ' || model || '. Rename one.')
+            else value
         end as result
-    from last_logged
-    where not exists (select 1 from stated)
-    group by model
+    from model_outcomes
+    where name = outcome
 ),
 
 groups as (
-    select
-        model,
-        min(text) over (partition by case when abs(value) < 9e15 then value::varchar else text end)
-            as setting_text
-    from model_settings
-    where name = within
+    select * from internal.shared_settings
+    where setting = within
 ),
 
 pairs as (

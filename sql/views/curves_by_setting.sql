@@ -17,17 +17,6 @@ with points as (
         * exclude (value),
         case when isfinite(value) then value end as finite
     from internal.curve_points
-),
-
-settings as (
-    select
-        model,
-        name as setting,
-        -- One table may hold 1 where another holds 1.0.
-        min(text) over (partition by name, case when abs(value) < 9e15 then value::varchar else text end)
-            as setting_text,
-        value as setting_value
-    from model_settings
 )
 
 select
@@ -49,7 +38,7 @@ select
     max(finite) as highest,
     count(*) - count(finite) as n_not_finite
 from points
-inner join settings using (model)
+inner join internal.shared_settings using (model)
 group by setting, setting_text, source, measure, probe, matrix, depth_bin, phase, step, checkpoint
 order by
     setting, min(setting_value), setting_text, source, measure, probe, matrix, depth_bin,

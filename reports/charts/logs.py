@@ -1,0 +1,50 @@
+"""What a trainer logged, at its own steps, on the axis of the checkpoints."""
+
+import functools
+
+import altair as alt
+
+from eigenhouse.reports.charts.common import SHORT_NUMBER, axis_title, legend, plain, tooltips
+from eigenhouse.reports.charts.palette import INK, SERIES
+from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME
+from eigenhouse.reports.parts import Spec
+
+_MOST_DOTTED = 30
+# A name that two tables have, or that a table has for `train` and for `eval`, is two lines.
+_LINE = (
+    "datum.name + (datum.n_tables > 1 ? ' (' + datum.table_name + ')' : '') + (isValid(datum.phase)"
+    " && datum.n_phases > 1 && indexof(pluck(timeline.phases, 'phase'), datum.phase) < 0"
+    " ? ' (' + datum.phase + ')' : '')"
+)
+
+
+@functools.cache
+def strip(dataset: str, *, log: bool, is_last: bool, is_alone: bool = False) -> Spec:
+    """Return a plot for `TIME.stacked`. The control `DATASET_title` names what it shows."""
+    chart = TIME.logged_rows(dataset).transform_joinaggregate(
+        n_tables="distinct(table_name)", n_phases="distinct(phase)", n_points="count()", groupby=["name"]
+    )
+    chart = chart.transform_calculate(line=_LINE, shown=f"{'datum.value <= 0 ? null : ' * log}datum.value")
+    scale = alt.Scale(type="log", nice=False) if log else alt.Scale(zero=False)
+    axis = alt.Axis(tickCount=5 if is_alone else 3, labelExpr=SHORT_NUMBER, minExtent=AXIS_ROOM)
+    near = {} if is_alone else {"offset": 4}
+    key = legend(150, symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1, **near)
+    chart = chart.encode(
+        x=TIME.x(labelled=is_last),
+        y=alt.Y("shown:Q", title=None, scale=scale, axis=axis),
+        color=alt.Color(
+            "line:N",
+            title=None,
+            scale=alt.Scale(range=[INK, "#9aa3ae", *SERIES]),
+            legend=key,
+        ),
+        tooltip=tooltips(line="Logged", step="Step:,d", value="Value:.4~g"),
+    )
+    layers = alt.layer(
+        *TIME.frame(labelled=is_last, named=is_alone),
+        chart.mark_line(strokeWidth=1.5, strokeCap="round", strokeJoin="round").properties(name=dataset),
+        chart.mark_circle(size=24, opacity={"expr": f"datum.n_points <= {_MOST_DOTTED} ? 1 : 0"}),
+        axis_title(f"{dataset}_title + '{' (log)' * log}'", "y", AXIS_ROOM + 12),
+        *[TIME.marker(f"{dataset}_marker")] * (not is_alone),
+    )
+    return plain(layers.properties(height=240 if is_alone else 90))

@@ -1,0 +1,141 @@
+"""Many runs on one axis. The control `palette` gives their colours, and `measure` names what is drawn."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import altair as alt
+
+from eigenhouse.reports.charts.common import (
+    BAND,
+    DASH,
+    SHORT_NUMBER,
+    AnyChart,
+    axis_title,
+    finish,
+    legend,
+    marks_key,
+    rows,
+    tooltips,
+)
+from eigenhouse.reports.charts.palette import MUTED
+from eigenhouse.reports.labels import short_names
+from eigenhouse.reports.parts import Spec
+
+AXES = {"linear": "Step", "log": "Step (log scale)", "even": "Checkpoint number"}
+MOST_IN_KEY = 20
+_HEIGHT, _ROOM = 280, 40
+_LEVEL = "palette.levels[palette.of[indexof(palette.models, datum.model)]]"
+
+
+def palette(groups: Mapping[str, Sequence[str]], colours: Sequence[str], prefix: str = "") -> dict[str, Any]:
+    """Return the colouring of the models in each group. The key puts `prefix` before a group's name."""
+    labels = [prefix + name for name in short_names(list(groups), 24)]
+    return {
+        "levels": list(groups),
+        "labels": labels,
+        "keyed": list(groups) if len(groups) <= MOST_IN_KEY else [],
+        "colours": colours,
+        "models": [model for models in groups.values() for model in models],
+        "of": [place for place, models in enumerate(groups.values()) for _ in models],
+        "room": 7 * max(map(len, labels)) + 25,
+    }
+
+
+def _colour() -> alt.Color:
+    label = "palette.labels[indexof(palette.levels, datum.value)]"
+    key = legend(
+        "palette.room",
+        symbolOpacity=1,
+        symbolType="circle",
+        values={"expr": "palette.keyed"},
+        labelExpr=label,
+    )
+    scale = {"domain": {"expr": "palette.levels"}, "range": {"expr": "palette.colours"}}
+    return alt.Color("level:N", title=None, scale=scale, legend=key)
+
+
+def _x(axis: str) -> alt.X:
+    if axis == "log":  # linear below step 1, so that step 0 has a place
+        powers = alt.Axis(
+            values=[0, *(10**n for n in range(13))], format=",d", labelOverlap="greedy", tickCount=14
+        )
+        return alt.X("step:Q", title=AXES[axis], scale={"type": "symlog", "nice": False}, axis=powers)
+    ticks = alt.Axis(format=",d", tickMinStep=1, tickCount={"expr": "full_width / 100"})
+    return alt.X(
+        "step:Q" if axis == "linear" else "place:Q", title=AXES[axis], scale={"nice": False}, axis=ticks
+    )
+
+
+def _y(field: str, log: bool) -> alt.Y:
+    scale = alt.Scale(type="log", nice=False, padding=6) if log else alt.Scale(zero=False)
+    return alt.Y(f"{field}:Q", title=None, scale=scale, axis={"labelExpr": SHORT_NUMBER, "minExtent": _ROOM})
+
+
+def _shown(expression: str, log: bool) -> str:
+    return f"{expression} > 0 ? {expression} : null" if log else expression
+
+
+def _finished(*layers: AnyChart) -> Spec:
+    title = axis_title("measure", "y", _ROOM + 12)
+    return finish(alt.layer(*layers, title).properties(height=_HEIGHT), "palette", "measure")
+
+
+@functools.cache
+def every_run(axis: str, *, log: bool) -> Spec:
+    """Return a line for each run. Pointing at one fades the others."""
+    pointed = alt.selection_point(name="pointed", fields=["model"], on="pointerover", clear="pointerout")
+    # Where steps restart, each phase is a line of its own.
+    chart = rows().transform_calculate(
+        level=_LEVEL, shown=_shown("datum.value", log), line="datum.model + '|' + datum.stretch"
+    )
+    chart = chart.transform_joinaggregate(n_points="count()", groupby=["model"]).encode(
+        x=_x(axis), y=_y("shown", log), color=_colour(), detail="model:N" if axis == "even" else "line:N"
+    )
+    faded = alt.when(pointed).then(alt.value(0.85)).otherwise(alt.value(0.1))
+    dots = chart.mark_circle(size=24, fillOpacity={"expr": "datum.n_points <= 30 ? 1 : 0"}).encode(
+        opacity=faded, tooltip=tooltips(model="Run", level="Colour", step="Step:,d", value="Value:.4~g")
+    )
+    lines = chart.mark_line(strokeWidth=1.2, strokeCap="round", strokeJoin="round").encode(opacity=faded)
+    return _finished(lines.properties(name="lines"), dots.add_params(pointed))
+
+
+@functools.cache
+def groups(axis: str, *, log: bool) -> Spec:
+    chart = rows().transform_calculate(
+        level="datum.setting_text",
+        shown=_shown("datum.mean", log),
+        low=_shown("(isValid(datum.sd) ? datum.mean - datum.sd : null)", log),
+        high="isValid(datum.sd) ? datum.mean + datum.sd : null",
+    )
+    tips = tooltips(
+        level="Setting", step="Step:,d", mean="Mean:.4~g", sd="Standard deviation:.3~g", n_runs="Runs"
+    )
+    chart = chart.encode(x=_x(axis), color=_colour(), detail="stretch:N")
+    means = chart.encode(y=_y("shown", log))
+    return _finished(
+        chart.mark_area(opacity=0.18)
+        .encode(y=alt.Y("low:Q", title=None), y2="high:Q")
+        .properties(name="bands"),
+        means.mark_line(),
+        means.mark_circle(size=24, opacity=1).encode(tooltip=tips),
+        marks_key({"Mean over runs": DASH, "± 1 standard deviation": BAND}),
+    )
+
+
+@functools.cache
+def against_outcome() -> Spec:
+    outcomes = alt.LookupData(alt.NamedData("outcomes"), "model", ["outcome"])
+    chart = rows().transform_lookup("model", from_=outcomes).transform_calculate(level=_LEVEL)
+    free = alt.Scale(zero=False, padding=12, nice=False)
+    dots = chart.mark_circle(size=60, opacity=0.85).encode(
+        x=alt.X("value:Q", title=None, scale=free, axis={"labelExpr": SHORT_NUMBER, "tickCount": 6}),
+        y=_y("outcome", log=False),
+        color=_colour(),
+        tooltip=tooltips(model="Run", value="Measure:.4~g", outcome="Outcome:.4~g"),
+    )
+    words = "'r = ' + format(datum.r, '.2f') + ' over ' + datum.n_runs + ' runs'"
+    r = rows("correlation").mark_text(text={"expr": words}, align="right", x="width", y=-6, color=MUTED)
+    titles = axis_title("measure", "x", 34), axis_title("outcome", "y", _ROOM + 12)
+    layers = alt.layer(dots.properties(name="dots"), r, *titles).properties(height=_HEIGHT)
+    return finish(layers, "palette", "measure", "outcome")

@@ -1,0 +1,117 @@
+"""The report's terms, as its page "How to read this" explains them."""
+
+import re
+from typing import NamedTuple
+
+FILE = "guide.html"
+
+
+class Term(NamedTuple):
+    name: str
+    pattern: str  # the words that link to it
+    meaning: str
+
+
+TERMS = {
+    "probe": Term(
+        "Probe",
+        "probes?",
+        "The sample of text that a model is run on. Every measure of queries, keys, attention and loss holds "
+        "for that text at that length, and may differ on another. Measures of weights need no probe.",
+    ),
+    "role": Term(
+        "Head roles",
+        "roles?|[Ii]nduction",
+        "A head has a role when at least 0.4 of its attention goes to one place: the previous token, the "
+        "token itself, an earlier copy of the token (duplicate), or what followed that copy (induction). A "
+        "sink puts at least 0.8 on the first token. Induction is clearest on a probe of repeated tokens.",
+    ),
+    "pc0": Term(
+        "PC0, r_q and r_k",
+        "PC0|joint components?|r_q|r_k",
+        "A head’s queries and keys are pooled, and their principal components found. PC0 is the first: the "
+        "direction in which they vary most. `r_q` and `r_k` are the correlations between token position and "
+        "the queries, or the keys, along it. Its sign is chosen so that `r_q` is positive. A high value says "
+        "that the vectors record position, not that the head attends by position.",
+    ),
+    "gap": Term(
+        "The gap, centring and drift",
+        "gap|[Cc]entred|[Dd]rift",
+        "The gap is the mean query less the mean key. Moving every key by one vector changes no attention "
+        "weight, but it changes the gap, and PC0 is often little else. Centred measures take the gap out "
+        "first. The drift axis is the direction in which queries and keys move as position grows.",
+    ),
+    "rope": Term(
+        "RoPE only",
+        "RoPE|[Rr]otation",
+        "Rotary embeddings (RoPE) turn queries and keys by their position, which creates a correlation by "
+        "itself. The control is what that rotation would give if the vectors before it ignored position. "
+        "Only the excess over the control is something that the model added.",
+    ),
+    "type": Term(
+        "Head types",
+        "[Hh]ead types?",
+        "A head is position-dominated if |r| on PC0 is over 0.7 for both queries and keys, and content-focused "
+        "if both are under 0.3. It is Q- or K-positional if that side is over 0.7 and the other under 0.3. The "
+        "rest are mixed.",
+    ),
+    "eigengap": Term(
+        "Eigengap",
+        "[Ee]igengap|barely identified",
+        "How far a component’s variance stands from the nearest one’s, as a share of its own. Under 0.1 it is barely "
+        "identified: another text could give another direction, and another correlation.",
+    ),
+    "plasticity": Term(
+        "Plasticity",
+        "[Pp]lasticity",
+        "Whether the order in which a head ranks its keys depends on the query. Near 1 it does, and at 0 the "
+        "order is fixed whatever is asked. An untrained model scores high, so high is not good.",
+    ),
+    "ratio": Term(
+        "Participation ratio",
+        "[Pp]articipation ratio",
+        "The number of dimensions that a matrix really uses: (Σs)² / Σs² of its singular values s. It is 1 if "
+        "one direction dominates, and the matrix’s smaller side if all are equal. Normalized, it is a share of "
+        "that side. It depends on shape, so compare it with that of a random matrix of the same shape.",
+    ),
+    "residual": Term(
+        "Rank of the residual stream",
+        "[Ee]ffective rank",
+        "The number of directions in which the vectors that pass between layers vary from token to token: "
+        "the exponential of the entropy of their covariance’s eigenvalues, without the first token.",
+    ),
+    "change": Term(
+        "Relative change and sketches",
+        "[Rr]elative change|[Ss]ketch(?:es)?",
+        "The size of the difference between two matrices, over the size of the first. For a pair from "
+        "`eigenhouse ingest diff` it is exact. Along a run it comes from sketches, short random summaries of "
+        "each matrix, and is good to about 4.5% for one matrix and 1% for a whole model.",
+    ),
+    "interval": Term(
+        "Intervals and noise",
+        "95% intervals?|beyond noise|standard errors?",
+        "Errors say how much a number depends on which sequences were in the probe. They do not cover other "
+        "kinds of text, or other seeds of training. A change is beyond noise when its q-value is under 0.05, "
+        "so that about 5% of the heads that are marked are expected to be there by chance.",
+    ),
+    "toy": Term(
+        "Toys",
+        "toys",
+        "A model whose note starts with the word Toy shows how a chart works. It is no evidence about real models.",
+    ),
+}
+_WORDS = "|".join(f"(?P<{key}>{term.pattern})" for key, term in TERMS.items())
+_USE = re.compile(rf"<code>.*?</code>|(?<![\w-])(?:{_WORDS})(?![\w-])")
+
+
+def linked(html: str) -> str:
+    """Link the first use of each term in escaped text, outside code."""
+    seen: set[str] = set()
+
+    def link(use: re.Match[str]) -> str:
+        if use.lastgroup is None or use.lastgroup in seen:
+            return use[0]
+        seen.add(use.lastgroup)
+        return f'<a class="term" href="{FILE}#{use.lastgroup}">{use[0]}</a>'
+
+    return _USE.sub(link, html)

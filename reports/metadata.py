@@ -1,0 +1,111 @@
+"""What users' metadata tables say of a report's models: logs, settings and outcomes, read once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eigenhouse.reports.columns import score_kind
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.queries import literal
+from eigenhouse.reports.reader import Reader
+from eigenhouse.warehouse.metadata_views import metadata_tables
+
+_MOST_POINTS = 1_000_000  # of all logs together; about 15 MB on each page that draws them
+_MOST_BUCKETS, _FEWEST_BUCKETS = 250, 10
+_MOST_SETTINGS, _MOST_LEVELS, _MOST_OUTCOMES = 12, 20, 6
+_SERIES = """
+select model, table_name, name, count(place) > 0 as is_placed, max(n_values) > {most} as is_thinned,
+    min(value) as least, max(value) as most, list(distinct phase) as phases,
+    [min(place), max(place)] as places,
+    [min(step) filter (place is not null), max(step) filter (place is not null)] as steps
+from points group by all having count(value) > 0
+"""
+
+
+class Series(NamedTuple):
+    """One logged curve of one model."""
+
+    model: str
+    table_name: str
+    name: str
+    is_placed: bool  # among the model's checkpoints
+    is_thinned: bool
+    least: float
+    most: float
+    phases: list[str | None]
+    places: list[float]  # the first and the last, as for `steps`
+    steps: list[int]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    source: str = "logged_curves()"  # the SQL that gave `points`
+    points: pa.Table | None = None
+    series: dict[str, list[Series]] = field(default_factory=dict)  # by model, in the tables' order
+    # The models that have each value of a setting, by setting and value.
+    settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    outcomes: Sequence[str] = ()
+    left_out: str = ""  # a sentence
+
+    def lend(self, reader: Reader, models: Sequence[Model]) -> None:
+        """Let `reader` answer from `points`, so that it does not scan the logs again."""
+        if self.points is not None:
+            names = pa.array([model.name for model in models], self.points["model"].type)
+            reader.answer(self.source, self.points.filter(pc.is_in(self.points["model"], names)))
+
+
+def read_metadata(reader: Reader, models: Sequence[Model], left_out: str) -> Metadata:
+    tables = metadata_tables(reader.snapshot.manifests)
+    if not tables or not models:
+        return Metadata()
+    ours = f"model in ({literal(model.name for model in models)})"
+    reader.keep("logged_metrics", ours)
+    (found,) = reader.rows("select count(distinct (table_name, model, name, phase)) as n from logged_metrics")
+    n_buckets = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, _MOST_POINTS // (3 * found["n"] or 1)))
+    source = f"logged_curves(n_buckets := {n_buckets})"
+    points = reader.table(f"from {source}")
+    reader.answer(source, points)
+    finite = f"with points as (select * replace (if(isfinite(value), value, null) as value) from {source})"
+    place = {(t.name, column.name): n for t in tables for n, column in enumerate(t.columns)}
+    series: dict[str, list[Series]] = {}
+    for one in sorted(
+        (Series(**row) for row in reader.rows(finite + _SERIES.format(most=2 * n_buckets))),
+        key=lambda s: (s.table_name, place.get((s.table_name, s.name.partition(" (")[0]), 0), s.name),
+    ):
+        series.setdefault(one.model, []).append(one)
+    settings, outcomes = _settings(reader, ours), _outcomes(reader, ours)
+    outcomes.sort(key=lambda name: (not score_kind(name), name in settings))
+    for found_names, most, what in (
+        (settings, _MOST_SETTINGS, "settings"),
+        (outcomes, _MOST_OUTCOMES, "outcomes"),
+    ):
+        if len(found_names) > most:
+            left_out += f" {most} of {len(found_names)} {what} are offered; `--column` chooses among them."
+    settings = dict(list(settings.items())[:_MOST_SETTINGS])
+    return Metadata(source, points, series, settings, outcomes[:_MOST_OUTCOMES], left_out.strip())
+
+
+def _settings(reader: Reader, ours: str) -> dict[str, dict[str, list[str]]]:
+    """Return the settings that divide the models into a few groups. Seeds come last."""
+    settings: dict[str, dict[str, list[str]]] = {}
+    for row in reader.rows(
+        "select setting, setting_text, list(model order by model) as models from internal.shared_settings "
+        f"where {ours} group by 1, 2 "
+        "order by contains(lower(setting), 'seed'), setting, min(setting_value), setting_text"
+    ):
+        settings.setdefault(row["setting"], {})[row["setting_text"]] = row["models"]
+    grouping = {n: levels for n, levels in settings.items() if 1 < len(levels) <= _MOST_LEVELS}
+    in_order = sorted(grouping, key=lambda name: all(len(group) == 1 for group in grouping[name].values()))
+    return {name: grouping[name] for name in in_order if not score_kind(name)}
+
+
+def _outcomes(reader: Reader, ours: str) -> list[str]:
+    rows = reader.rows(
+        f"select name from model_outcomes where {ours} and not contains(lower(name), 'seed') group by name "
+        "having count(value) filter (isfinite(value)) >= 3 and min(value) < max(value) "
+        "and not bool_or(is_ambiguous) order by count(*) desc, name"
+    )
+    return [row["name"] for row in rows]

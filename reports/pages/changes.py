@@ -1,0 +1,147 @@
+"""What changed in one model: from its bases, and along its run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from eigenhouse.reports.charts import changes as charts
+from eigenhouse.reports.charts.training import lines
+from eigenhouse.reports.controls import log_switch
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.pages.curves import TITLE
+from eigenhouse.reports.pages.pair import pair_sections
+from eigenhouse.reports.pages.path import path_panel
+from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
+from eigenhouse.reports.pages.time_controls import time_controls
+from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, always, variants
+from eigenhouse.reports.queries import Query, literal, same, select
+from eigenhouse.reports.reader import Reader
+from eigenhouse.warehouse.jobs import JobKey
+from eigenhouse.warehouse.metadata_views import metadata_tables
+
+_MOST_TRANSITIONS = 40
+_MEASURES = (
+    *("mean_participation_ratio", "relative_distance_from_first", "loss", "effective_rank", "max_logit"),
+    *(
+        "max_previous_token",
+        "max_induction",
+        "mean_first_token",
+        "mean_plasticity",
+        "mean_centred_r_q",
+        "mean_r_q",
+    ),
+)
+# A name that two probes or tables have says which it is from.
+_LABEL = f"{TITLE} || if(is_shared, ' (' || coalesce(probe, source) || ')', '')"
+_NO_SKETCHES = "These checkpoints have no sketches that differ. The `weight_movement` view says why."
+_NO_DIFF = "No update is stored. Add one with `eigenhouse ingest diff TUNED --base BASE`."
+
+
+def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
+    tuned = [model for model in models if model.pairs]
+    for model in tuned:
+        # Any of the report's models may be a base, whose heads are compared.
+        reader = whole.narrowed(names(models), partial(_is_needed, model))
+        yield Page(
+            "Changes", "changes", reader, partial(_content, [model], models), [model.name], weight=10**9
+        )
+    for group in sharing([model for model in models if model.is_run and model not in tuned]):
+        content, weight = partial(_content, group, models), len(group[0].timeline)
+        yield Page("Changes", "changes", whole.narrowed(names(group)), content, names(group), weight=weight)
+
+
+def _is_needed(model: Model, key: JobKey) -> bool:
+    return key.model == model.name or key[:2] in (pair[1:] for pair in model.pairs)
+
+
+def _content(models: Sequence[Model], everyone: Sequence[Model], reader: Reader) -> Content:
+    has_pairs = bool(models[0].pairs)
+    sections = pair_sections(reader, models[0], everyone) if has_pairs else []
+    if models[0].is_run:
+        sections.append(_run(reader, models))
+    if not has_pairs:
+        sections.append(Section("", [Absent("The exact update, head by head", _NO_DIFF)]))
+    parts = ["from its base"] * has_pairs + ["along its run"] * models[0].is_run
+    leads = dict.fromkeys(names(models), f"How far the model moved {' and '.join(parts)}.")
+    return Content("", leads, sections, shared=subject_controls(models), about=["model"])
+
+
+def _run(reader: Reader, models: Sequence[Model]) -> Section:
+    ours = [f"model in ({literal(names(models))})"]
+    of_model = partial(select, matches=same("model"), split=["model"], store_only=ours)
+    reader.keep("movement_by_checkpoint", ours[0])
+    source = (
+        "(\n    select *, if(phase is not distinct from lag(phase) over run, step - lag(step) over run, null)"
+        " as n_steps\n    from movement_by_checkpoint window run as (partition by model order by ordinal)\n)"
+    )
+    moved = of_model(
+        "model, checkpoint, phase, step, relative_distance_from_first, relative_distance_from_previous, "
+        "relative_distance_from_previous / nullif(n_steps, 0) as speed",
+        source,
+        ["relative_distance_from_first is not null"],
+        "ordinal",
+    )
+    distances = (
+        ("relative_distance_from_first", "From the first"),
+        ("relative_distance_from_previous", "From the previous"),
+    )
+    speeds = {
+        s: lines("Relative change a step", ("speed", "Speed"), log=s == "log") for s in ("linear", "log")
+    }
+    has_speed = bool(reader.distinct(moved.stored, "speed"))
+    panels = [
+        Chart(
+            "distance",
+            "Distance moved",
+            "The relative change of all the weights, from their sketches.",
+            always(lines("Relative change", *distances, from_zero=True)),
+            [moved],
+            half=True,
+            missing=_NO_SKETCHES,
+        ),
+        Chart(
+            "speed",
+            "Speed",
+            "The change since the previous checkpoint, over the steps between. A longer interval hides more "
+            "of the back and forth, so compare like intervals. A phase’s first checkpoint has none.",
+            variants("speed_scale", speeds),
+            [moved],
+            half=True,
+            controls=[log_switch("speed_scale", is_on=True)],
+        )
+        if has_speed
+        else Absent("Speed", "That needs checkpoints with steps, and with sketches."),
+        _transitions(reader, of_model),
+        path_panel(reader, models),
+    ]
+    return Section("Along the run", panels, time_controls(models, {}))
+
+
+def _transitions(reader: Reader, of_model: Callable[..., Query]) -> Chart:
+    logged = {
+        table.name: [c.name for c in table.columns] for table in metadata_tables(reader.snapshot.manifests)
+    }
+    columns = sorted({name for names in logged.values() for name in names})
+    wanted = f"if(source in ({literal(logged)}), split_part(measure, ' (', 1) in ({literal(columns)}),\n"
+    wanted += f"        measure in ({literal(_MEASURES)}) and (matrix is null or starts_with(matrix, 'W_')))"
+    source = (
+        f"(\n    select *, count(*) over (partition by model, measure, matrix) > 1 as is_shared\n"
+        f"    from transitions where {wanted}\n"
+        "    qualify row_number() over (partition by model order by net_share desc, source, measure, probe, matrix)"
+        f" <= {_MOST_TRANSITIONS}\n)"
+    )
+    query = of_model(
+        f"model, {_LABEL} as curve, phase, half_step, half_checkpoint, previous_step, first_value, last_value, net_share",
+        source,
+        ["coalesce(half_step::varchar, half_checkpoint) is not null"],
+        "phase_place, half_step, natural_order(half_checkpoint), curve",
+    )
+    return Chart(
+        "transitions",
+        "What moves first",
+        "When each curve is first halfway from its first value to its last. The move fell between that point "
+        f"and the one before. At most {_MOST_TRANSITIONS} are drawn; the `transitions` view has all.",
+        always(charts.transitions()),
+        [query],
+        half=True,
+        missing="No curve ends at another value than it began at.",
+    )

@@ -1,0 +1,84 @@
+"""The selectors that filter, sort and group many models, and show a screenful at a time."""
+
+from collections.abc import Mapping, Sequence
+
+from eigenhouse.reports.charts.compare import describe
+from eigenhouse.reports.controls import Control, Option, choice, hidden, labelled
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.metadata import Metadata
+from eigenhouse.reports.pages.sharing import names
+from eigenhouse.reports.reader import Reader
+
+_AT_ONCE = 16
+_FEWEST_TO_SORT = 6
+_MOST_GROUPINGS = 6  # each multiplies the lists that the page holds
+_SORTS = {
+    "mean_r_q": "Mean r_q",
+    "mean_r_k": "Mean r_k",
+    "mean_explained_variance": "PC0 variance",
+    "mean_normalized_participation_ratio": "Dimensions used",
+}
+
+
+def model_controls(reader: Reader, models: Sequence[Model], metadata: Metadata) -> list[Control]:
+    """Return controls that end in `models`, the list of those to show, and what is `known` of them all."""
+    everyone = names(models)
+    is_many = len(models) >= _FEWEST_TO_SORT
+    groupings = _groupings(models, metadata) if is_many else {}
+    filters = {"": ("All", set(everyone))} | {
+        f"{name}={level}": (f"{name} {level}", group)
+        for name, levels in groupings.items()
+        for level, group in levels.items()
+    }
+    orders = {"": ("Family and size", everyone)} | (_by_measure(reader, everyone) if is_many else {})
+    known = [Option(describe(models, {}), when={"order": list(orders)})]
+    for name, levels in groupings.items():
+        level_of = {model: level for level, group in levels.items() for model in everyone if model in group}
+        orders[f"by {name}"] = f"Grouped by {name}", [*level_of, *(m for m in everyone if m not in level_of)]
+        known.append(Option(describe(models, level_of), when={"order": [f"by {name}"]}))
+    lists, stretches = [], []
+    for only, (_, group) in filters.items():
+        for start in range(0, len(group), _AT_ONCE):
+            label = f"{start + 1}–{min(start + _AT_ONCE, len(group))} of {len(group)}"
+            stretches.append(Option(start + 1, label, {"only": [only]}))
+        for order, (_, ordered) in orders.items():
+            kept = [model for model in ordered if model in group]
+            lists += [
+                Option(
+                    kept[start : start + _AT_ONCE],
+                    when={"only": [only], "order": [order], "from": [start + 1]},
+                )
+                for start in range(0, len(kept), _AT_ONCE)
+            ]
+    return [
+        choice("only", "Only", labelled({key: label for key, (label, _) in filters.items()})),
+        choice("order", "Order", labelled({key: label for key, (label, _) in orders.items()})),
+        Control("from", "Models", stretches, kind="select" if len(models) > _AT_ONCE else "hidden"),
+        hidden("models", lists),
+        hidden("known", known),
+    ]
+
+
+def _groupings(models: Sequence[Model], metadata: Metadata) -> Mapping[str, Mapping[str, set[str]]]:
+    """Return the models at each value of whatever divides them: their family, or a setting."""
+    families: dict[str, list[str]] = {}
+    for model in (model for model in models if model.family):
+        families.setdefault(str(model.family), []).append(model.name)
+    everyone = set(names(models))
+    found = {
+        name: {level: everyone & set(group) for level, group in levels.items() if everyone & set(group)}
+        for name, levels in ({"family": families} | metadata.settings).items()
+    }
+    return dict([item for item in found.items() if len(item[1]) > 1][:_MOST_GROUPINGS])
+
+
+def _by_measure(reader: Reader, everyone: list[str]) -> dict[str, tuple[str, list[str]]]:
+    rows = reader.rows(
+        f"select model, {', '.join(f'max({c}) as {c}' for c in _SORTS)} from model_comparison group by 1"
+    )
+    orders = {}
+    for column, title in _SORTS.items():
+        if values := {row["model"]: row[column] for row in rows if row[column] is not None}:
+            ordered = sorted(everyone, key=lambda model, of=values: (model not in of, -of.get(model, 0)))  # type: ignore[misc]
+            orders[column] = f"{title}, highest first", ordered
+    return orders

@@ -1,0 +1,59 @@
+"""The rows of `curves` as the reader sees them: which there are, and what they are called."""
+
+from typing import NamedTuple
+
+from eigenhouse.reports.metadata import Metadata
+from eigenhouse.reports.queries import literal
+from eigenhouse.reports.reader import Reader
+
+_WORDS = {
+    "mean_participation_ratio": "participation ratio",
+    "relative_distance_from_first": "distance moved",
+    "effective_rank": "residual rank",
+}
+_CASES = " ".join(f"when {literal(name)} then {literal(words)}" for name, words in _WORDS.items())
+KEY = "concat_ws('.', source, measure, matrix, probe) as curve"
+TITLE = f"concat_ws(' ', matrix, case measure {_CASES} else measure end)"
+POINT = "concat_ws(' ', phase, coalesce('step ' || step, checkpoint)) as point"
+_CURVES = f"""
+with points as (
+    select {KEY}, {TITLE} as title, source, probe, {POINT}, min(ordinal) as place, min(step) as step,
+        list(model) as models
+    from curves where isfinite(value) and (matrix is null or starts_with(matrix, 'W_'))
+    group by all
+)
+select curve, title, source, probe, list_distinct(flatten(list(models))) as models,
+    list(point order by place, step, point) as points, sum(len(models)) as n_values
+from points group by 1, 2, 3, 4 order by source, natural_order(title), probe
+"""
+
+
+class Curve(NamedTuple):
+    key: str
+    title: str  # for an axis
+    label: str  # no other curve has it
+    models: set[str]
+    points: list[str]  # the checkpoints that have it, in order
+    is_curve: bool  # some model has several values
+    is_logged: bool
+    is_placed: bool  # each value has a place among its run's checkpoints
+
+
+def read_curves(reader: Reader, metadata: Metadata) -> dict[str, Curve]:
+    """Return the logged curves, then those that were measured, by their keys."""
+    rows = {row["curve"]: row for row in reader.rows(_CURVES)}
+    curves: dict[str, Curve] = {}
+    for series in (series for of_model in metadata.series.values() for series in of_model):
+        key = f"{series.table_name}.{series.name}"
+        points = rows[key]["points"] if key in rows else []
+        label = f"{series.name} ({series.table_name})"
+        known = curves.get(key) or Curve(key, series.name, label, set(), points, True, True, True)
+        known.models.add(series.model)
+        curves[key] = known._replace(is_placed=known.is_placed and series.is_placed)
+    for key, row in rows.items():
+        label = row["title"] + (f" on {row['probe']}" if row["probe"] else "")
+        is_curve = row["n_values"] > len(row["models"])
+        curves.setdefault(
+            key, Curve(key, row["title"], label, set(row["models"]), row["points"], is_curve, False, True)
+        )
+    return curves

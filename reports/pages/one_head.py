@@ -1,0 +1,132 @@
+"""The panels about the head that the controls `layer` and `head` choose."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from eigenhouse.reports.charts import heads as charts
+from eigenhouse.reports.pages.matrices import OWN_HEAD, OWN_HEAD_MATCHES
+from eigenhouse.reports.pages.reasons import NO_ROPE, not_run
+from eigenhouse.reports.pages.sharing import Last, at
+from eigenhouse.reports.parts import Absent, Chart, always
+from eigenhouse.reports.queries import equal, same, select
+
+AT = same("model", "checkpoint")
+_KEY = "model, checkpoint, layer"
+_BARELY_IDENTIFIED = "is_barely_identified(eigengap) as barely_identified"
+_PLANES = ((0, 1), (1, 2))
+_OWN = [*AT, *same("layer"), *OWN_HEAD_MATCHES]
+_BY_DISTANCE = """(
+    from attention_by_distance
+    union all by name
+    select model, checkpoint, probe, layer, head, first_token as mass from head_attention
+)"""
+_of_head = partial(select, matches=[*AT, *same("layer", "head")], split=["model", "layer"])
+_chart = partial(Chart, half=True, about=["layer", "head"])
+
+
+def head_panels(last: Last, probe: str | None) -> list[Chart | Absent]:
+    if probe is None:
+        why = "The model was not run on a probe. Ingest it again without `--only weights`."
+        return [_spectra(last), Absent("Attention, and position in queries and keys", why)]
+    where = equal(probe=probe)
+    return [*_attention(where), *_components(where), _spectra(last), *_projections(where)]
+
+
+def _attention(where: Sequence[str]) -> Iterator[Chart]:
+    yield _chart(
+        "by-distance",
+        "Attention by distance",
+        "Where this head’s attention goes. Each bar covers twice the distances of the one before, and the "
+        "first token is counted apart.",
+        always(charts.attention_by_distance()),
+        [
+            _of_head(
+                f"{_KEY}, head, min_distance, max_distance, mass", _BY_DISTANCE, where, "head, min_distance"
+            )
+        ],
+        missing=not_run("attention"),
+    )
+    yield _chart(
+        "plasticity",
+        "Plasticity along the context",
+        "Where plasticity is near 0, this head ranks its keys in one order whatever the query.",
+        always(charts.plasticity()),
+        [
+            _of_head(
+                f"{_KEY}, head, bucket, plasticity",
+                "head_plasticity",
+                [*where, "plasticity is not null"],
+                "head, bucket",
+            )
+        ],
+        empty="This head has no plasticity: its queries share fewer than two keys.",
+        missing=not_run("attention"),
+    )
+
+
+def _components(where: Sequence[str]) -> Iterator[Chart]:
+    columns = (
+        f"{_KEY}, head, pc, explained_variance, r_q, r_q_se, r_k, r_k_se, eigengap, {_BARELY_IDENTIFIED}"
+    )
+    yield _chart(
+        "joint",
+        "Joint components",
+        "Queries and keys share one PCA. A barely identified component may come out differently on another text.",
+        always(charts.joint_components()),
+        [_of_head(columns, "qk_pca", where, "head, pc")],
+        missing="Queries and keys were not fitted together here.",
+    )
+    columns = f"{_KEY}, head, pc, r_q, rope_only_r_q, r_k, rope_only_r_k"
+    yield _chart(
+        "control",
+        "Against RoPE only",
+        "The dashes are what rotation would give if the vectors before it ignored position.",
+        always(charts.control()),
+        [_of_head(columns, "control_by_component", where, "head, pc")],
+        empty="This head has no control: its layer does not rotate, or it was not measured.",
+        missing=NO_ROPE,
+    )
+    columns = (
+        f"{_KEY}, if(kind = 'q', head, null) as query_head, if(kind = 'k', head, null) as kv_head, kind, "
+        f"pca_dim, explained_variance_ratio, correlation, correlation_se, eigengap, {_BARELY_IDENTIFIED}"
+    )
+    yield _chart(
+        "separate",
+        "Separate components",
+        "Queries and keys each have their own PCA, so a correlation’s sign means nothing.",
+        always(charts.own_components()),
+        [_of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=_OWN)],
+        missing="Queries and keys were not fitted apart here.",
+    )
+
+
+def _spectra(last: Last) -> Chart:
+    query = _of_head(
+        f"{_KEY}, matrix, {OWN_HEAD}, participation_ratio",
+        "weight_spectra",
+        ["matrix in ('W_Q', 'W_K', 'W_V', 'W_O')", "head is not null", "is_update is not true"],
+        "matrix, rank",
+        matches=_OWN,
+        lists={"rank": "range(1, len(singular_values) + 1)", "singular_value": "singular_values"},
+        store_only=[at(last)],
+    )
+    guide = "The singular values of this head’s own weights: the flatter a line, the more dimensions it uses."
+    missing = "No weights of single heads are stored at this checkpoint."
+    return _chart("spectra", "Weight spectra", guide, always(charts.spectra()), [query], missing=missing)
+
+
+def _projections(where: Sequence[str]) -> Iterator[Chart]:
+    columns = f"{_KEY}, head, kind, position, pc0, pc1, pc2"
+    query = _of_head(columns, "qk_projections", where, "kind, point", split=["model", "layer", "head"])
+    for across, up in _PLANES:
+        yield _chart(
+            f"pc{across}-pc{up}",
+            f"Sampled tokens on PC{across} and PC{up}",
+            "Each point is one token’s query or key, and a smooth run of colour means that these joint "
+            "components encode position.",
+            always(charts.projections(across, up)),
+            [query],
+            empty="No points were sampled for this head. Choose one with a dot on the map, or keep more "
+            "with --projections.",
+            missing="No tokens were sampled.",
+        )

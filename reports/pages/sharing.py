@@ -1,0 +1,50 @@
+"""Which models share a page. A study's runs have one shape, and so the same charts and selectors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from eigenhouse.reports.controls import Control, Option, following, hidden, options
+from eigenhouse.reports.inventory import Model
+from eigenhouse.reports.queries import among
+
+_FEWEST_SHARING, _MOST_SHARING = 6, 100
+_MOST_HEADS = 4000  # of a page's models, over all their checkpoints
+Last = Mapping[Model, str]  # the checkpoint that each model is shown at
+
+
+def sharing(models: Sequence[Model]) -> Iterator[list[Model]]:
+    """Yield the models of each page. They are alike in their shape, and in what was measured."""
+    alike: dict[Any, list[Model]] = {}
+    for model in models:
+        measured = frozenset((key, len(stored) > 1) for key, stored in model.results.items())
+        is_known = model.shape.n_layers and model.shape.n_heads
+        alike.setdefault((model.shape, measured) if is_known else model, []).append(model)
+    for group in alike.values():
+        _, n_layers, n_heads, _ = group[0].shape
+        heads = (n_layers or 1) * (n_heads or 1) * max(len(model.timeline) for model in group)
+        size = max(1, min(_MOST_SHARING, _MOST_HEADS // heads)) if len(group) >= _FEWEST_SHARING else 1
+        for start in range(0, len(group), size):
+            yield group[start : start + size]
+
+
+def names(models: Sequence[Model] | Last) -> list[str]:
+    return [model.name for model in models]
+
+
+def at(last: Last) -> str:
+    """Return the condition for each model's own checkpoint."""
+    return among("model, checkpoint", [(model.name, name) for model, name in last.items()])
+
+
+def subject_controls(models: Sequence[Model] | Last, probe: str | None = None) -> list[Control]:
+    """Return the controls `model` and `probe`, which the figures of a page name."""
+    offered = [Option(model.name, model.label) for model in models]
+    return [
+        Control("model", "Model", offered, kind="address"),
+        hidden("probe", options([probe] if probe else [])),
+    ]
+
+
+def of_each(name: str, values: Mapping[Model, Any]) -> Control:
+    """Return a hidden control that has a value for each model."""
+    return hidden(name, following("model", {model.name: value for model, value in values.items()}))
