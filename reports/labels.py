@@ -7,7 +7,9 @@ def short_names(names: Sequence[str], most: int) -> list[str]:
     """Return the names within `most` characters, or whole if no cut keeps them apart."""
     # Cut out of the middle if that will do, and otherwise keep only a stretch where the names differ.
     heads = sorted(range(most), key=lambda head: abs(head - most // 2))
-    cuts = [(head, None) for head in heads] + [(start, most - 2) for start in range(1, max(map(len, names), default=0))]
+    cuts = [(head, None) for head in heads] + [
+        (start, most - 2) for start in range(1, max(map(len, names), default=0))
+    ]
     for start, length in cuts:
         short = [name if len(name) <= most else _cut(name, start, length, most) for name in names]
         if len(set(short)) == len(set(names)):

@@ -1,4 +1,4 @@
-"""The dimensionality charts, from arrays instead of a warehouse."""
+"""The dimensionality charts, for notebooks: from arrays, or from a warehouse."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,24 +10,33 @@ from eigenhouse.reports.charts.common import CONFIG, AnyChart, tooltips, values
 from eigenhouse.reports.charts.palette import INK, MUTED, matrix_colours
 from eigenhouse.reports.charts.weights import HEIGHT, matrix_lines, spectrum_bars
 from eigenhouse.reports.inventory import in_model_order
+from eigenhouse.reports.stored_arrays import stored_spectra, stored_summary
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.participation import participation_ratio
+from eigenhouse.warehouse.store import Location
 
 _WIDTH = 560
 _BY_HEAD = ("W_Q", "W_K", "W_V", "W_O", "W_QK", "W_OV")
 
 
 def render_dimensionality_trajectory(
-    summary_data: Mapping[str, ArrayLike],
-    current_epoch: int,
+    summary_data: Mapping[str, ArrayLike] | None = None,
+    current_epoch: int | None = None,
     matrices: Sequence[str] | None = None,
     title: str | None = None,
+    *,
+    model: str | None = None,
+    warehouse: Location = None,
 ) -> alt.LayerChart:
     """Return a chart of the participation ratio over training: a line per matrix, `current_epoch` marked.
 
     `summary_data` holds `epochs` and arrays such as `pr_W_in` with a row for each, as `summary.npz` does.
     Layers and heads are averaged. `matrices` names those to draw, such as `["W_in", "W_out"]`.
+    In place of `summary_data`, name a `model` of the `warehouse`.
     """
+    unit = "Epoch"
+    if (summary_data := _given(summary_data, model)) is None:
+        summary_data, unit = stored_summary(warehouse, str(model))
     stored = _matrices(summary_data, "pr_")
     if "epochs" not in summary_data or not stored:
         raise EigenhouseError(
@@ -50,34 +59,45 @@ def render_dimensionality_trajectory(
             {"epoch": epoch, "matrix": matrix, "participation_ratio": mean}
             for epoch, mean in zip(epochs.tolist(), means, strict=True)
         ]
-    x = alt.X("epoch:Q", title="Epoch", scale=alt.Scale(nice=False, zero=False), axis=alt.Axis(tickCount=8))
-    tips = tooltips(matrix="Matrix", epoch="Epoch:,", participation_ratio="Participation ratio:.2f")
+    x = alt.X("epoch:Q", title=unit, scale=alt.Scale(nice=False, zero=False), axis=alt.Axis(tickCount=8))
+    tips = tooltips(matrix="Matrix", epoch=f"{unit}:,", participation_ratio="Participation ratio:.2f")
     lines = matrix_lines(values(records), chosen).encode(x=x, tooltip=tips)
-    now = float(current_epoch)
-    chart = alt.layer(
-        lines.mark_line(),
-        values([{"epoch": now}]).mark_rule(color=INK, strokeWidth=1.5).encode(x=x),
-        lines.transform_filter(alt.datum.epoch == now).mark_circle(size=70, opacity=1, stroke="white"),
-    )
-    chart = chart.add_params(alt.param("full_width", _WIDTH))  # which the legend wraps to
-    return _finished(chart, title or "Participation ratio over training", f"Epoch {current_epoch} is marked")
+    layers, notes = [lines.mark_line()], [model]
+    if current_epoch is not None:
+        now = float(current_epoch)
+        layers += [
+            values([{"epoch": now}]).mark_rule(color=INK, strokeWidth=1.5).encode(x=x),
+            lines.transform_filter(alt.datum.epoch == now).mark_circle(size=70, opacity=1, stroke="white"),
+        ]
+        notes.append(f"{unit} {current_epoch} is marked")
+    chart = alt.layer(*layers).add_params(alt.param("full_width", _WIDTH))  # which the legend wraps to
+    return _finished(chart, title or "Participation ratio over training", ". ".join(filter(None, notes)))
 
 
 def render_singular_value_spectrum(
-    epoch_data: Mapping[str, ArrayLike],
-    epoch: int,
+    epoch_data: Mapping[str, ArrayLike] | None = None,
+    epoch: int | None = None,
     matrix_name: str = "W_in",
     head_idx: int | None = None,
     title: str | None = None,
     *,
     layer: int | None = None,
+    model: str | None = None,
+    checkpoint: str | None = None,
+    warehouse: Location = None,
 ) -> alt.LayerChart:
     """Return a chart of one matrix's singular values as bars, annotated with its participation ratio.
 
     `epoch_data` holds arrays such as `sv_W_in`, as `compute_weight_singular_values` returns them. `head_idx`
     picks a head of an attention matrix, and `layer` a layer of a deeper model. What is not picked is
-    averaged, rank by rank, and the ratio is then the mean of the matrices' own.
+    averaged, rank by rank, and the ratio is then the mean of the matrices' own. In place of `epoch_data`,
+    name a `model` of the `warehouse`, and its `checkpoint` or its step as `epoch`; by default the last.
     """
+    if (epoch_data := _given(epoch_data, model)) is None:
+        spectra, which = stored_spectra(
+            warehouse, str(model), checkpoint, epoch, matrix_name, layer, head_idx
+        )
+        return _spectrum(spectra, matrix_name, which, "", title)
     spectra = _array(epoch_data, "sv_", matrix_name)
     which = matrix_name
     by_head = matrix_name in _BY_HEAD and spectra.ndim > 1
@@ -94,7 +114,19 @@ def render_singular_value_spectrum(
         )
     if not spectra.ndim or not spectra.size or (spectra < 0).any():
         raise EigenhouseError(f"sv_{matrix_name} is empty or has negative values. Give singular values.")
-    spectra = spectra.reshape(-1, spectra.shape[-1])
+    when = "" if epoch is None else f" at epoch {epoch}"
+    return _spectrum(spectra.reshape(-1, spectra.shape[-1]), matrix_name, which, when, title)
+
+
+def _given(arrays: Mapping[str, ArrayLike] | None, model: str | None) -> Mapping[str, ArrayLike] | None:
+    if (arrays is None) == (model is None):
+        raise EigenhouseError("Give either arrays, or the name of a stored model as `model`.")
+    return arrays
+
+
+def _spectrum(
+    spectra: NDArray[np.float64], matrix_name: str, which: str, when: str, title: str | None
+) -> alt.LayerChart:
     ratios = participation_ratio(spectra)
     defined = np.isfinite(ratios)
     if defined.any():
@@ -105,7 +137,7 @@ def render_singular_value_spectrum(
         means, note = [], "No participation ratio: the matrix is all zero or not finite"
     records = [{"rank": rank, "singular_value": value} for rank, value in enumerate(means, 1)]
     bars = spectrum_bars(values(records), matrix_colours([matrix_name])[matrix_name])
-    return _finished(alt.layer(bars), title or f"Singular values of {which} at epoch {epoch}", note)
+    return _finished(alt.layer(bars), title or f"Singular values of {which}{when}", note)
 
 
 def _matrices(data: Mapping[str, ArrayLike], prefix: str) -> list[str]:

@@ -49,6 +49,8 @@ def _fitted(spec: Spec, available: int) -> Spec:
     spec = copy.deepcopy(spec)
     width = min(available, spec["usermeta"]["maxWidth"] or available)
     next(param for param in spec["params"] if param["name"] == "full_width")["value"] = width
+    if rows_by := spec["usermeta"].get("rowsBy"):
+        spec["height"] = rows_by[1] * len({row[rows_by[0]] for row in spec["datasets"]["rows"]})
     if "facet" in spec:
         spec["columns"] = max(1, round((width - _FACET_AXIS) / (spec["spec"]["height"] + _FACET_GAP)))
         spec["spec"]["width"] = (width - _FACET_AXIS) // spec["columns"] - _FACET_GAP

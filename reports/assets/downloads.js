@@ -2,6 +2,7 @@
 
 const POINTS_A_PIXEL = 2 / 3;
 const PNG_SCALE = 4;
+const LOG_ERRORS_ONLY = 1; // Vega warns of every empty dataset
 
 function toCsv({ parts, rows }) {
   const columns = parts[0]?.columns ?? [];
@@ -20,7 +21,7 @@ async function toImage(spec, chosen, format) {
   const width = page.paperWidth;
   const lines = chosen.match(RegExp(`\\S.{0,${Math.floor(width / 7)}}(?=\\s|$)|\\S+`, "g"));
   const titled = lines ? { ...spec, title: { text: lines, fontSize: 12, offset: 8 } } : spec;
-  const view = new vega.View(vega.parse(vegaLite.compile(titled, { logger: vega.logger(vega.Error) }).spec), { logLevel: vega.Error });
+  const { view, finalize } = await vegaEmbed(document.createElement("div"), titled, { logLevel: LOG_ERRORS_ONLY });
   try {
     if (format === "png") {
       const canvas = await view.toCanvas(PNG_SCALE);
@@ -33,7 +34,7 @@ async function toImage(spec, chosen, format) {
     });
     return new Blob([svg], { type: "image/svg+xml" });
   } finally {
-    view.finalize();
+    finalize();
   }
 }
 

@@ -8,6 +8,10 @@ const FACET_AXIS = 50;
 function fitted(template, available, datasets, params) {
   const spec = structuredClone(template);
   const width = Math.min(available, spec.usermeta.maxWidth ?? Infinity);
+  if (spec.usermeta.rowsBy) {
+    const [column, height] = spec.usermeta.rowsBy;
+    spec.height = height * new Set(datasets.get("rows").map((row) => row[column])).size;
+  }
   if (spec.facet) {
     spec.columns = Math.max(1, Math.round((width - FACET_AXIS) / (spec.spec.height + FACET_GAP)));
     spec.spec.width = Math.floor((width - FACET_AXIS) / spec.columns) - FACET_GAP;
@@ -65,7 +69,8 @@ class Panel {
       .filter(([, value]) => value !== undefined));
     // A parameter that is a list or a record shapes scales and axes, so its chart is made anew.
     const shaping = Object.values(params).filter((value) => typeof value === "object");
-    const layout = JSON.stringify([this.variants?.indexOf(variant), this.element.clientWidth, shaping]);
+    const sizing = variant?.spec.usermeta.rowsBy && sql;
+    const layout = JSON.stringify([this.variants?.indexOf(variant), this.element.clientWidth, shaping, sizing]);
     const content = JSON.stringify([layout, sql, params, this.clicks.map((name) => values[name])]);
     if (variant) this.element.querySelector(".command code").textContent = this.command();
     if (content === this.content) return;
@@ -100,8 +105,7 @@ class Panel {
     const renderer = [...datasets.values()].flat().length > MOST_SVG_ROWS ? "canvas" : "svg";
     this.stage.style.minHeight = `${this.stage.offsetHeight}px`; // or the page jumps while it is empty
     this.embedded?.finalize();
-    // Vega warns of every empty dataset.
-    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: vega.Error });
+    this.embedded = await vegaEmbed(this.stage, spec, { actions: false, renderer, logLevel: LOG_ERRORS_ONLY });
     this.stage.style.minHeight = "";
     this.view = this.embedded.view;
     this.view.addEventListener("click", (_, item) => {

@@ -93,4 +93,4 @@ def transitions() -> Spec:
         size=60, opacity=1, color=INK, fill={"expr": f"datum.net_share < {ONE_WAY} ? 'white' : '{INK}'"}
     )
     key = marks_key({"Goes one way": FILLED, "Turns back": OPEN})
-    return finish(alt.layer(dots.properties(name="dots"), key).properties(height=alt.Step(19)))
+    return finish(alt.layer(dots.properties(name="dots"), key), rows_by=("curve", 19))

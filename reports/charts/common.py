@@ -72,6 +72,7 @@ def signed(column: str, title: str) -> Measure:
 # Entries of `marks_key`.
 FILLED, OPEN, BAND = ("circle", INK), ("circle", "white"), ("square", RULE)
 BAR, DASH, DOTS = ("M0,-1V1", INK), ("M-1,0H1", INK), ("M-1.2,0h.4m.6,0h.4m.6,0h.4", INK)
+DRAWN = {"expr": "domain('strokeOpacity')"}
 SHORT_NUMBER = "datum.label && format(datum.value, datum.value && abs(datum.value) < 0.001 ? '~e' : ',~g')"
 MEAN_R_Q = Measure("mean_r_q", "Mean r_q")
 MEAN_R_K = signed("mean_r_k", "Mean r_k")
@@ -128,6 +129,11 @@ def colour_by(column: str, colours: Mapping[str, str], key: alt.Legend | None) -
     return alt.Color(field=column, type="nominal", scale=scale, legend=key, title=None)
 
 
+def listed_scale(domain: str, value: str, most: int) -> dict[str, Any]:
+    """Return a scale of the list `domain`. `value` has `{}` for a place in it; after `most`, they repeat."""
+    return {"domain": {"expr": domain}, "range": [{"expr": value.format(place)} for place in range(most)]}
+
+
 def head_type_colour(indent: int | str = 70) -> alt.Color:
     labels = " : ".join(f"datum.value == '{name}' ? '{label}'" for name, (label, _) in HEAD_TYPES.items())
     colours = {name: colour for name, (_, colour) in HEAD_TYPES.items()}
@@ -173,7 +179,7 @@ def marks_key(entries: Mapping[str, tuple[str, str]]) -> AnyChart:
         symbolOpacity=1,
     )
     shown: dict[str, Any] = {"field": "meaning", "type": "nominal", "title": None, "legend": key}
-    nothing = values([{}]).transform_filter("false").mark_point()
+    nothing = values([{}]).transform_filter("false").mark_point(stroke=INK)
     return nothing.encode(
         shape=alt.Shape(scale={"domain": list(entries), "range": shapes}, **shown),
         fill=alt.Fill(scale={"domain": list(entries), "range": fills}, **shown),
@@ -182,9 +188,19 @@ def marks_key(entries: Mapping[str, tuple[str, str]]) -> AnyChart:
 
 def axis_title(expression: str, channel: str, offset: int | str) -> AnyChart:
     """Return a layer with an axis's title that follows the controls, which Vega-Lite's own cannot."""
-    across = {"x": {"expr": "width / 2"}, "y": {"expr": f"height + {offset}"}}
-    up = {"x": {"expr": f"-({offset})"}, "y": {"expr": "height / 2"}, "angle": 270}
-    return values([{}]).mark_text(text={"expr": expression}, **(across if channel == "x" else up))
+    place: dict[str, Any] = {"y": "height", "yOffset": {"expr": str(offset)}}
+    if channel == "y":
+        place = {"x": {"expr": f"-({offset})"}, "angle": 270}
+    return values([{}]).mark_text(text={"expr": expression}, **place)
+
+
+def noting_drawn(chart: AnyChart, column: str, order: str) -> AnyChart:
+    """Let a legend list only the values that have rows, as `DRAWN`, in the order of the list `order`."""
+    chart = chart.transform_calculate(key_place=f"indexof({order}, datum.{column})")
+    sort = {"field": "key_place", "op": "min"}
+    return chart.encode(
+        strokeOpacity=alt.StrokeOpacity(f"{column}:N", sort=sort, scale={"range": [1, 1]}, legend=None)
+    )
 
 
 def zero_line(channel: str = "y") -> AnyChart:
@@ -196,15 +212,25 @@ def finish(chart: AnyChart, *follows: str, **options: Any) -> Spec:
     return sized(plain(chart), *follows, **options)
 
 
-def sized(spec: Spec, *follows: str, max_width: int | None = None, **params: Any) -> Spec:
+def sized(
+    spec: Spec,
+    *follows: str,
+    max_width: int | None = None,
+    rows_by: tuple[str, int] | None = None,
+    **params: Any,
+) -> Spec:
     """Return a specification with `params`, and a parameter for each control that it `follows`.
 
-    It is fitted to the window or the paper later, up to `max_width`.
+    It is fitted to the window or the paper later, up to `max_width`. `rows_by` is a column, and the height
+    that the chart needs for each of its values.
     """
     given = dict.fromkeys(follows) | params | {"on_paper": False, "full_width": None}
     declared = [{"name": name, "value": value} for name, value in given.items()]
     spec = {"config": CONFIG} | spec
-    spec |= {"params": [*declared, *spec.get("params", [])], "usermeta": {"maxWidth": max_width}}
+    spec |= {
+        "params": [*declared, *spec.get("params", [])],
+        "usermeta": {"maxWidth": max_width, "rowsBy": rows_by},
+    }
     if "facet" not in spec:
         spec["autosize"] = {"type": "fit-x", "contains": "padding"}
     return spec

@@ -10,6 +10,7 @@ from typing import Any
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
+    DRAWN,
     FILLED,
     OPEN,
     AnyChart,
@@ -18,7 +19,9 @@ from eigenhouse.reports.charts.common import (
     head_type_colour,
     in_type_order,
     legend,
+    listed_scale,
     marks_key,
+    noting_drawn,
     rows,
     side_colour,
     tooltips,
@@ -31,6 +34,7 @@ from eigenhouse.reports.labels import short_names
 from eigenhouse.reports.parts import Spec
 
 _SHAPES = ("circle", "square", "triangle-up", "diamond")
+AT_ONCE = 16
 _LONGEST_NAME = 24
 _LABEL = "known.labels[indexof(known.names, datum.value)]"
 MODELS = Named("model", "models", _LABEL, ("models", "known"))
@@ -50,16 +54,15 @@ def describe(models: Sequence[Model], groups: Mapping[str, str]) -> dict[str, An
 
 
 def _by_model(channel: Any, values: str, key: alt.Legend | None) -> Any:
-    scale = {"domain": {"expr": "known.names"}, "range": {"expr": f"known.{values}"}}
+    scale = listed_scale("models", f"known.{values}[indexof(known.names, models[{{}}])]", AT_ONCE)
     return channel("model:N", title=None, scale=scale, legend=key)
 
 
 def _model_lines(chart: AnyChart) -> Spec:
     """Pointing at one model fades the others."""
-    drawn = {"expr": "pluck(data('rows'), 'model')"}
-    key = legend("known.room + 5", symbolOpacity=1, symbolLimit=0, labelExpr=_LABEL, values=drawn)
+    key = legend("known.room + 5", symbolOpacity=1, symbolLimit=0, labelExpr=_LABEL, values=DRAWN)
     pointed = alt.selection_point(name="pointed", fields=["model"], on="pointerover", clear="pointerout")
-    chart = chart.encode(
+    chart = noting_drawn(chart, "model", "models").encode(
         color=_by_model(alt.Color, "colours", key),
         opacity=alt.when(pointed).then(alt.value(1)).otherwise(alt.value(0.15)),
     )
@@ -116,7 +119,7 @@ def head_types() -> Spec:
         color=head_type_colour("known.room"),
         tooltip=tooltips(model="Model", head_type="Type", n_heads="Heads", share="Share:.1%"),
     )
-    return finish(chart.properties(height=alt.Step(ROW)), *MODELS.follows)
+    return finish(chart, *MODELS.follows, rows_by=("model", ROW))
 
 
 @functools.cache
@@ -138,4 +141,4 @@ def pairs(filled: tuple[str, str, str], hollow: tuple[str, str, str]) -> Spec:
         chart.mark_circle(size=60, opacity=1).encode(x=x),
         marks_key({filled[0]: FILLED, hollow[0]: OPEN}),
     )
-    return finish(layers.properties(height=alt.Step(34, **{"for": "position"})), *MODELS.follows)
+    return finish(layers, *MODELS.follows, rows_by=("model", 34))

@@ -177,14 +177,15 @@ def attention_by_distance() -> Spec:
 @functools.cache
 def plasticity() -> Spec:
     chart = rows().transform_calculate(middle="datum.bucket / 10 + 0.05")
-    chart = chart.mark_line(color=BLUE, point={"color": BLUE}).encode(
+    chart = chart.encode(
         x=alt.X("middle:Q", title="Place of the queries in the context", scale={"domain": [0, 1]}).axis(
             format="%", tickCount=5
         ),
         y=alt.Y("plasticity:Q", title="Plasticity", scale={"domain": {"unionWith": [0, 1]}}),
         tooltip=tooltips(bucket="Tenth of the context", plasticity="Plasticity:.3f"),
     )
-    return _of_chosen_head(chart.properties(height=_HEIGHT))
+    dots = chart.mark_circle(color=BLUE, opacity=1).encode(y="plasticity:Q")
+    return _of_chosen_head(alt.layer(chart.mark_line(color=BLUE), dots).properties(height=_HEIGHT))
 
 
 @functools.cache

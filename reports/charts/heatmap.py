@@ -66,5 +66,5 @@ def heatmap(down: Named, across: Across, measure: Measure, count: str = "n_heads
         cells.mark_rect(stroke="white", strokeWidth=1.5).encode(color=measure.colour()),
         cells.mark_text(**look).encode(text=alt.Text(f"{measure.column}:Q", format=measure.format)),
     )
-    chart = chart.encode(x=x, y=down.y()).properties(height=alt.Step(ROW))
-    return finish(chart, *down.follows, max_width=200 + 90 * len(numbers))
+    chart = chart.encode(x=x, y=down.y())
+    return finish(chart, *down.follows, max_width=200 + 90 * len(numbers), rows_by=(down.column, ROW))

@@ -14,6 +14,7 @@ from eigenhouse.reports.charts.common import (
     axis_title,
     finish,
     legend,
+    listed_scale,
     marks_key,
     rows,
     tooltips,
@@ -51,7 +52,7 @@ def _colour() -> alt.Color:
         values={"expr": "palette.keyed"},
         labelExpr=label,
     )
-    scale = {"domain": {"expr": "palette.levels"}, "range": {"expr": "palette.colours"}}
+    scale = listed_scale("palette.levels", "palette.colours[{}]", MOST_IN_KEY + 1)
     return alt.Color("level:N", title=None, scale=scale, legend=key)
 
 

@@ -10,6 +10,7 @@ import altair as alt
 from eigenhouse.reports.charts.common import (
     DASH,
     DOTS,
+    DRAWN,
     SHORT_NUMBER,
     AnyChart,
     axis_title,
@@ -18,6 +19,7 @@ from eigenhouse.reports.charts.common import (
     finish,
     legend,
     marks_key,
+    noting_drawn,
     plain,
     rows,
     tooltips,
@@ -96,7 +98,8 @@ def by_layer(matrices: tuple[str, ...], n_layers: int, *, baseline: bool) -> Spe
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
     x = alt.X("layer:Q", title="Layer", scale=scale, axis=alt.Axis(tickMinStep=1, format="d", tickCount=8))
     tips = tooltips(matrix="Matrix", layer="Layer", shown="Participation ratio:.3~g")
-    chart, lines = _ratio_layers(rows().encode(x=x, tooltip=tips), matrices, values=_TICKED)
+    placed = noting_drawn(rows(), "matrix", "matrices").encode(x=x, tooltip=tips)
+    chart, lines = _ratio_layers(placed, matrices, values=DRAWN)
     marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
     layers = alt.layer(*lines, chart.mark_circle(size=24, opacity=1), marker, *_baseline_key(baseline))
     return finish(layers.properties(height=HEIGHT), "layer", *RATIO_CONTROLS)

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from eigenhouse.reports.charts.compare import describe
+from eigenhouse.reports.charts.compare import AT_ONCE, describe
 from eigenhouse.reports.controls import Control, Option, choice, hidden, labelled
 from eigenhouse.reports.inventory import Model
 from eigenhouse.reports.metadata import Metadata
 from eigenhouse.reports.pages.sharing import names
 from eigenhouse.reports.reader import Reader
 
-_AT_ONCE = 16
 _FEWEST_TO_SORT = 6
 _MOST_GROUPINGS = 6  # each multiplies the lists that the page holds
 _SORTS = {
@@ -38,22 +37,22 @@ def model_controls(reader: Reader, models: Sequence[Model], metadata: Metadata) 
         known.append(Option(describe(models, level_of), when={"order": [f"by {name}"]}))
     lists, stretches = [], []
     for only, (_, group) in filters.items():
-        for start in range(0, len(group), _AT_ONCE):
-            label = f"{start + 1}–{min(start + _AT_ONCE, len(group))} of {len(group)}"
+        for start in range(0, len(group), AT_ONCE):
+            label = f"{start + 1}–{min(start + AT_ONCE, len(group))} of {len(group)}"
             stretches.append(Option(start + 1, label, {"only": [only]}))
         for order, (_, ordered) in orders.items():
             kept = [model for model in ordered if model in group]
             lists += [
                 Option(
-                    kept[start : start + _AT_ONCE],
+                    kept[start : start + AT_ONCE],
                     when={"only": [only], "order": [order], "from": [start + 1]},
                 )
-                for start in range(0, len(kept), _AT_ONCE)
+                for start in range(0, len(kept), AT_ONCE)
             ]
     return [
         choice("only", "Only", labelled({key: label for key, (label, _) in filters.items()})),
         choice("order", "Order", labelled({key: label for key, (label, _) in orders.items()})),
-        Control("from", "Models", stretches, kind="select" if len(models) > _AT_ONCE else "hidden"),
+        Control("from", "Models", stretches, kind="select" if len(models) > AT_ONCE else "hidden"),
         hidden("models", lists),
         hidden("known", known),
     ]

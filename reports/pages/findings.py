@@ -129,7 +129,7 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
         for whole in reader.rows(f"from changes_by_model {moved}"):
             (most,) = reader.rows(f"from changes_by_matrix {moved}")
             text = (
-                f"From {pair.base_model} to {model.label}, the weights’ relative change is exactly "
+                f"From {pair.base_model} to {model.label}, the weights’ relative change is "
                 f"{_percent(whole['relative_change'])}. {most['matrix']} moved most, by {_percent(most['relative_change'])}."
             )
             caveats = [f"{whole['n_left_out']:,} of its matrices could not be compared."] * bool(

@@ -77,12 +77,11 @@ def _content(last: Last, probe: str | None, reader: Reader) -> Content:
     if not next(iter(last)).checkpoints("head_pca", probe):
         offered.pop("top", None)
     sections = [
-        Section(
-            "", [_map(heads, measures, on_probe, probe), *head_panels(last, probe)], _controls(last, heads)
-        ),
-        Section("Heads in order", tables, [choice("table", "Rank by", labelled(offered))]),
+        Section("", [_map(heads, measures, on_probe, probe)]),
+        Section("", tables, [choice("table", "Rank heads by", labelled(offered))]),
+        Section("The chosen head", head_panels(last, probe)),
     ]
-    return page(sections)
+    return page(sections, shared=[*shared, *_controls(last, heads)])
 
 
 def _controls(last: Last, heads: Sequence[Row]) -> list[Control]:
@@ -167,7 +166,7 @@ def _tables(measures: set[str], where: Sequence[str]) -> Iterator[Table | Absent
             matches=AT,
             group_by="all",
         )
-        guide = f"{family.guide} Click a heading to sort, and a row to choose that head above."
+        guide = f"{family.guide} Click a heading to sort, and a row to choose that head."
         headings = {"layer": "Layer", "head": "Head"} | labels
         yield Table(key, family.title, guide, query, headings, ["layer", "head"], {"table": [key]})
 

@@ -48,7 +48,7 @@ class Logs:
         )
         return [
             choice(name, label, [*offered, Option(NOTHING, "Nothing")], default),
-            replace(log_switch(f"{name}_scale", is_on=is_wide), applies={name: list(choices)}),
+            replace(log_switch(f"{name}_scale", is_on=is_wide, label="Log"), applies={name: list(choices)}),
             hidden(f"{name}_columns", following(name, choices)),
             hidden(f"{name}_title", following(name, {key: titles[key] for key in choices})),
         ]
@@ -73,7 +73,9 @@ class Logs:
     @property
     def caveats(self) -> str:
         """Sentences on how the logs are drawn, and on those that are not."""
-        sentences = ["Logs are at their own steps, with a gap where a value is NaN."] if self.choices else []
+        sentences = (
+            ["Logs are at their own steps, with a break where a value is NaN."] if self.choices else []
+        )
         if any(series.is_thinned for series in self._series):
             sentences.append("Long ones are thinned to the highest and lowest value of each stretch.")
         if unplaced := sorted({series.table_name for series in self._series if not series.is_placed}):

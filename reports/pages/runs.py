@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import runs as charts
-from eigenhouse.reports.charts.palette import FAINT, ordered_colours
+from eigenhouse.reports.charts.palette import ordered_colours
 from eigenhouse.reports.columns import score_kind
 from eigenhouse.reports.controls import (
     Control,
@@ -24,11 +24,11 @@ from eigenhouse.reports.pages.sharing import names
 from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Spec, Table, Variant, always
 from eigenhouse.reports.queries import Match, literal, same, select
 from eigenhouse.reports.reader import Reader
-from eigenhouse.reports.templating import count
 from eigenhouse.reports.timeline import spacings
 
 _BY_RUN = ""  # no setting has an empty name
-_TOP = 20
+_TOP = 10
+_RUNS = Match("model", "runs", many=True)
 _STRETCH = "coalesce(phase, '') as stretch"
 _NO_SETTINGS = "No setting divides these runs. Add their hyperparameters with `eigenhouse ingest metadata`."
 _NO_OUTCOMES = "That needs a score or a logged number of three runs, from `eigenhouse ingest metadata`."
@@ -43,53 +43,66 @@ def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Con
     metadata.lend(reader, models)
     reader.keep("curves", "depth_bin is null")
     curves = read_curves(reader, metadata)
-    lead = f"One measure at a time, for all {count(len(models), 'model')} of this report that have it."
+    lead = "One measure at a time, for every run that has it and the setting that gives the colours."
     if not curves:
         return Content("Runs", lead, [Section("", [Absent("Every run", "No curve has a value.")])])
+    settings = [
+        *(
+            Option(name, name, {"curve": _having(curves, levels)})
+            for name, levels in metadata.settings.items()
+        ),
+        Option(_BY_RUN, "Run"),
+    ]
+    grouped = {model for levels in metadata.settings.values() for group in levels.values() for model in group}
     first = max(
-        curves.values(), key=lambda c: (c.is_curve, len(c.models), c.is_logged, score_kind(c.title) == "loss")
+        curves.values(),
+        key=lambda c: (
+            c.is_curve,
+            len(c.models & grouped if grouped else c.models),
+            c.is_logged,
+            score_kind(c.title) == "loss",
+        ),
     )
-    settings = [*options(metadata.settings), Option(_BY_RUN, "Run")]
     controls = [
         choice("curve", "Measure", [Option(key, curve.label) for key, curve in curves.items()], first.key),
         hidden("measure", following("curve", {key: curve.title for key, curve in curves.items()})),
         choice("setting", "Colour by", settings, says="by {}"),
-        hidden("palette", _palettes(models, metadata, curves)),
-        *_axis_controls(models, curves),
+        *_colourings(models, metadata, curves),
+        Control("axis", "Axis", labelled(charts.AXES), default_of="first_axis"),
+        log_switch("scale", label="Log values"),
     ]
     panels = [_every_run(metadata, curves), _groups(metadata), *_outcomes(reader, metadata, curves)]
     return Content("Runs", f"{lead} {metadata.left_out}".strip(), [Section("", panels, controls)])
 
 
-def _palettes(models: Sequence[Model], metadata: Metadata, curves: dict[str, Curve]) -> list[Option]:
-    """Return a colouring for each setting and curve, whose key lists only what is drawn."""
-    palettes = []
-    for alike in following("curve", {key: sorted(curve.models) for key, curve in curves.items()}):
-        drawn = set(alike.value)
-        runs = [model for model in models if model.name in drawn]
-        by_run = charts.palette(
-            {model.label: [model.name] for model in runs}, [model.colour for model in runs]
-        )
-        palettes.append(Option(by_run, when={**alike.when, "setting": [_BY_RUN]}))
-        for setting, levels in metadata.settings.items():
-            colours = dict(zip(levels, ordered_colours(len(levels)), strict=True)) | {"not set": FAINT}
-            unset = drawn.difference(*levels.values())
-            groups = {level: sorted(drawn & set(of)) for level, of in (levels | {"not set": unset}).items()}
-            groups = {level: group for level, group in groups.items() if group}
-            palette = charts.palette(groups, [colours[level] for level in groups], f"{setting} ")
-            palettes.append(Option(palette, when={**alike.when, "setting": [setting]}))
-    return palettes
+def _having(curves: dict[str, Curve], levels: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return the curves of the models that have a setting."""
+    models = {model for group in levels.values() for model in group}
+    return [key for key, curve in curves.items() if curve.models & models]
 
 
-def _axis_controls(models: Sequence[Model], curves: dict[str, Curve]) -> list[Control]:
-    """Where a run's steps restart or are unknown, the axis starts as the checkpoints' numbers."""
+def _colourings(models: Sequence[Model], metadata: Metadata, curves: dict[str, Curve]) -> list[Control]:
+    """Return what follows from a curve and a setting: the runs that have both, their colours, and an axis."""
+    # Where a run's steps restart or are unknown, the axis starts as the checkpoints' numbers.
     unordered = {model.name for model in models if model.is_run and spacings(model.timeline) == ["even"]}
-    starts = {
-        key: "even" if curve.models & unordered and curve.is_placed else "linear"
-        for key, curve in curves.items()
-    }
-    axes = Control("axis", "Axis", labelled(charts.AXES), default_of="first_axis")
-    return [hidden("first_axis", following("curve", starts)), axes, log_switch("scale", label="Log values")]
+    found: dict[str, list[Option]] = {"runs": [], "palette": [], "first_axis": []}
+    for alike in following("curve", {key: [sorted(c.models), c.is_placed] for key, c in curves.items()}):
+        having, is_placed = set(alike.value[0]), alike.value[1]
+        runs = [model for model in models if model.name in having]
+        palettes = {_BY_RUN: charts.palette({m.label: [m.name] for m in runs}, [m.colour for m in runs])}
+        for setting, levels in metadata.settings.items():
+            colours = dict(zip(levels, ordered_colours(len(levels)), strict=True))
+            if groups := {
+                level: sorted(having & set(of)) for level, of in levels.items() if having & set(of)
+            }:
+                palettes[setting] = charts.palette(
+                    groups, [colours[level] for level in groups], f"{setting} "
+                )
+        for setting, palette in palettes.items():
+            axis = "even" if is_placed and unordered & set(palette["models"]) else "linear"
+            for name, value in zip(found, (palette["models"], palette, axis), strict=True):
+                found[name].append(Option(value, when={**alike.when, "setting": [setting]}))
+    return [hidden(name, offered) for name, offered in found.items()]
 
 
 def _drawn(draw: Callable[..., Spec], axes: Mapping[str, list[str]]) -> list[Variant]:
@@ -101,7 +114,7 @@ def _drawn(draw: Callable[..., Spec], axes: Mapping[str, list[str]]) -> list[Var
 
 
 def _every_run(metadata: Metadata, curves: dict[str, Curve]) -> Chart:
-    of_curve = partial(select, order="model, place, step", matches=same("curve"), split=["curve"])
+    of_curve = partial(select, order="model, place, step", matches=[*same("curve"), _RUNS], split=["curve"])
     logged = [key for key, curve in curves.items() if curve.is_logged]
     measured = [key for key in curves if key not in logged]
     queries = [
@@ -165,16 +178,26 @@ def _outcomes(
         return
     reader.keep("model_outcomes", f"name in ({literal(metadata.outcomes)})")
     calls = {outcome: f"outcome_correlations({literal(outcome)})" for outcome in metadata.outcomes}
-    for call in calls.values():
+    stops, lasts = [], []
+    for name, call in calls.items():
         reader.answer(call, reader.table(f"from {call}"))
+        correlated = {tuple(row.values()) for row in reader.rows(f"select {KEY}, {POINT} from {call}")}
+        points = {
+            key: [point for point in curve.points if (key, point) in correlated]
+            for key, curve in curves.items()
+        }
+        for alike in following("curve", points):
+            stops += [Option(point, point, {**alike.when, "outcome": [name]}) for point in alike.value]
+            lasts += [stops[-1]] * bool(alike.value)
     at_point = partial(select, matches=same("curve", "point"), split=["curve"])
     whole = ["depth_bin is null"]
     queries = [
         at_point(
             f"{KEY}, {POINT}, model, value",
             "curves",
-            [*whole, "isfinite(value)", "model in (select model from model_outcomes)"],
+            [*whole, "isfinite(value)"],
             "model",
+            matches=[*same("curve", "point"), _RUNS],
         ),
         select(
             "model, name, value as outcome",
@@ -196,10 +219,6 @@ def _outcomes(
             for name, call in calls.items()
         ),
     ]
-    points = {key: curve.points for key, curve in curves.items() if curve.points}
-    stops = [
-        Option(point, point, alike.when) for alike in following("curve", points) for point in alike.value
-    ]
     yield Chart(
         "outcome",
         title,
@@ -210,11 +229,11 @@ def _outcomes(
         half=True,
         controls=[
             choice("outcome", "Outcome", options(metadata.outcomes), says="against {}"),
-            hidden("last_point", following("curve", {key: found[-1] for key, found in points.items()})),
+            hidden("last_point", lasts),
             Control("point", "Measured at", stops, default_of="last_point"),
         ],
         about=["curve", "point", "outcome"],
-        empty="No run with this outcome has this measure at a checkpoint.",
+        empty="That needs three runs with this outcome, which differ in this measure at one step.",
     )
     headings = {"label": "Measure", "point": "At", "n_runs": "Runs", "r": "r", "spearman": "Spearman"}
     for number, (name, call) in enumerate(calls.items(), 1):
