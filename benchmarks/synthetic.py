@@ -56,6 +56,13 @@ def report_suite() -> list[Shape]:
     return [*(Shape(f"synthetic-{size}", *shape) for size, shape in sizes), run]
 
 
+def study_suite(n_runs: int) -> list[Shape]:
+    """Return two-layer runs of three checkpoints. They stop at different steps, as real ones do."""
+    return [
+        Shape(f"run-{number:03d}", 2, 4, 64, (0, 1000, 2000 + 100 * (number % 7))) for number in range(n_runs)
+    ]
+
+
 def publish_suite(warehouse: Path, models: Sequence[Shape], seed: int = 0) -> None:
     """Publish both default analyzers' jobs for every checkpoint of `models`."""
     store = Store(warehouse)

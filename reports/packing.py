@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from eigenhouse.warehouse.spreadsheet import inert
 Packed = dict[str, Any]
 # Of Arrow's memory. Few enough files to copy, and little to load for one choice.
 _BLOCK_BYTES = 2**20
+_FEWEST_DEFLATED = 100
 
 
 def script_json(value: Any) -> str:
@@ -50,8 +52,20 @@ def pack(table: pa.Table) -> Packed:
 
 
 def _pack_column(column: pa.Array) -> Packed:
+    packed = _encoded(column)
+    if len(packed.get("values", ())) >= _FEWEST_DEFLATED:  # mostly keys, which repeat
+        packed["deflated"] = base64.b64encode(
+            zlib.compress(script_json(packed.pop("values")).encode(), 1)
+        ).decode()
+    return packed
+
+
+def _encoded(column: pa.Array) -> Packed:
     if pa.types.is_floating(column.type):
-        return {"float64": _base64(column, "<f8")}
+        if 4 * len(column[:1000].unique()) < len(column[:1000]):  # such as a baseline
+            encoded = pc.dictionary_encode(column, null_encoding="encode")
+            return {"codes": _pack_column(encoded.indices), **_floats(encoded.dictionary)}
+        return _floats(column)
     if pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
         # Spectra are most of a report's size, and seven digits are more than a chart can show.
         lengths = pc.list_value_length(column).fill_null(0)
@@ -77,6 +91,12 @@ def _pack_column(column: pa.Array) -> Packed:
     return {
         "values": values.to_pylist() if values.null_count else values.to_numpy(zero_copy_only=False).tolist()
     }
+
+
+def _floats(numbers: pa.Array) -> Packed:
+    if pa.types.is_float32(numbers.type):
+        return {"float32": _base64(numbers, "<f4")}
+    return {"float64": _base64(numbers, "<f8")}
 
 
 def _base64(numbers: pa.Array, dtype: str) -> str:

@@ -52,7 +52,7 @@ def cells(table: pa.Table, columns: Iterable[str], model: Callable[[str], Markup
 
     def cell(value: Any, column: str) -> str:
         if column in numbers:
-            return f'<td class="number">{display(value, column)}</td>'
+            return f"<td class=number>{display(value, column)}"  # the next cell closes it
         if column == "model" and isinstance(value, str):
             return f"<td>{model(value)}</td>"
         if column == "barely_identified" and isinstance(value, bool):

@@ -8,13 +8,20 @@ window.eigenhouseData = (part) => {
   document.currentScript.packed = part;
 };
 
+async function inflate(column) {
+  await Promise.all([column.codes, column.lengths].filter(Boolean).map(inflate));
+  if (column.deflated === undefined) return;
+  const bytes = new Blob([decodeNumbers(column.deflated, Uint8Array)]).stream();
+  column.values = await new Response(bytes.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
 function loadFile(file) {
   const loading = dataFiles.get(file) ?? new Promise((resolve, reject) => {
     const script = document.createElement("script");
     script.src = file;
     script.onload = () => {
       script.remove();
-      resolve(script.packed);
+      resolve(Promise.all(script.packed.columns.map(inflate)).then(() => script.packed));
     };
     script.onerror = () => reject(new Error(`${file} is missing. Copy the report's whole folder.`));
     document.head.append(script);
@@ -36,16 +43,18 @@ const orNull = (number) => (Number.isNaN(number) ? null : number);
 
 /** Returns a function from a row's index to the column's value. */
 function decodeColumn(column, length) {
-  if (column.float64 !== undefined) {
-    const numbers = decodeNumbers(column.float64, Float64Array);
-    return (row) => orNull(numbers[row]);
-  }
-  if (column.float32 !== undefined) {
-    const numbers = decodeNumbers(column.float32, Float32Array);
+  const numbers = column.float64 === undefined
+    ? column.float32 !== undefined && decodeNumbers(column.float32, Float32Array)
+    : decodeNumbers(column.float64, Float64Array);
+  if (column.lengths) {
     const lengthOf = decodeColumn(column.lengths, length);
     const starts = [0];
     for (let row = 0; row < length; row++) starts.push(starts[row] + lengthOf(row));
     return (row) => Array.from(numbers.subarray(starts[row], starts[row + 1]), (x) => orNull(+x.toPrecision(7)));
+  }
+  if (numbers) {
+    const placeOf = column.codes ? decodeColumn(column.codes, length) : (row) => row;
+    return (row) => orNull(numbers[placeOf(row)]);
   }
   const { values, levels } = column;
   const stored = (row) => values[values.length === 1 ? 0 : row];

@@ -73,6 +73,7 @@ def signed(column: str, title: str) -> Measure:
 FILLED, OPEN, BAND = ("circle", INK), ("circle", "white"), ("square", RULE)
 BAR, DASH, DOTS = ("M0,-1V1", INK), ("M-1,0H1", INK), ("M-1.2,0h.4m.6,0h.4m.6,0h.4", INK)
 DRAWN = {"expr": "domain('strokeOpacity')"}
+UNDER_TITLE = 28  # the offset of a key that is below an `axis_title`
 SHORT_NUMBER = "datum.label && format(datum.value, datum.value && abs(datum.value) < 0.001 ? '~e' : ',~g')"
 MEAN_R_Q = Measure("mean_r_q", "Mean r_q")
 MEAN_R_K = signed("mean_r_k", "Mean r_k")
@@ -168,13 +169,13 @@ def by_side(chart: AnyChart, **columns: tuple[str, str]) -> AnyChart:
     )
 
 
-def marks_key(entries: Mapping[str, tuple[str, str]]) -> AnyChart:
+def marks_key(entries: Mapping[str, tuple[str, str]], offset: int = 10) -> AnyChart:
     """Return a layer that draws only a key, under the plot: a shape and a fill for each meaning."""
     shapes, fills = zip(*entries.values(), strict=True)
     key = legend(
         7 * max(map(len, entries)) + 20,
         orient="bottom",
-        symbolStrokeColor=INK,
+        offset=offset,
         symbolStrokeWidth=1.2,
         symbolOpacity=1,
     )

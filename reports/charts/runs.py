@@ -43,12 +43,13 @@ def palette(groups: Mapping[str, Sequence[str]], colours: Sequence[str], prefix:
     }
 
 
-def _colour() -> alt.Color:
+def _colour(offset: int = 10) -> alt.Color:
     label = "palette.labels[indexof(palette.levels, datum.value)]"
     key = legend(
         "palette.room",
         symbolOpacity=1,
         symbolType="circle",
+        offset=offset,
         values={"expr": "palette.keyed"},
         labelExpr=label,
     )
@@ -132,11 +133,14 @@ def against_outcome() -> Spec:
     dots = chart.mark_circle(size=60, opacity=0.85).encode(
         x=alt.X("value:Q", title=None, scale=free, axis={"labelExpr": SHORT_NUMBER, "tickCount": 6}),
         y=_y("outcome", log=False),
-        color=_colour(),
+        color=_colour(offset=24),
         tooltip=tooltips(model="Run", value="Measure:.4~g", outcome="Outcome:.4~g"),
     )
     words = "'r = ' + format(datum.r, '.2f') + ' over ' + datum.n_runs + ' runs'"
-    r = rows("correlation").mark_text(text={"expr": words}, align="right", x="width", y=-6, color=MUTED)
-    titles = axis_title("measure", "x", 34), axis_title("outcome", "y", _ROOM + 12)
+    r = rows("correlation").mark_text(text={"expr": words}, align="left", x=4, y=-6, color=MUTED)
+    titles = (
+        axis_title("measure + ' at ' + point", "x", 34),
+        axis_title("'Outcome: ' + outcome", "y", _ROOM + 12),
+    )
     layers = alt.layer(dots.properties(name="dots"), r, *titles).properties(height=_HEIGHT)
-    return finish(layers, "palette", "measure", "outcome")
+    return finish(layers, "palette", "measure", "outcome", "point")

@@ -9,6 +9,7 @@ from eigenhouse.reports.charts.common import (
     BAND,
     DASH,
     SHORT_NUMBER,
+    UNDER_TITLE,
     Measure,
     colour_by,
     head_type_colour,
@@ -64,7 +65,7 @@ def variance() -> Spec:
             band.mark_area(color=BLUE, opacity=0.16).encode(y="low:Q", y2="high:Q"),
             chart.mark_line(color=BLUE),
             TIME.dots(chart, color=BLUE),
-            marks_key({"Mean over heads": DASH, "± 1 standard deviation": BAND}),
+            marks_key({"Mean over heads": DASH, "± 1 standard deviation": BAND}, UNDER_TITLE),
         ]
     )
 

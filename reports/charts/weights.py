@@ -12,6 +12,7 @@ from eigenhouse.reports.charts.common import (
     DOTS,
     DRAWN,
     SHORT_NUMBER,
+    UNDER_TITLE,
     AnyChart,
     axis_title,
     colour_by,
@@ -85,18 +86,22 @@ def trajectory(matrices: tuple[str, ...], *, labelled: bool = True, baseline: bo
     current = chart.transform_filter("datum.checkpoint === checkpoint && !on_paper")
     current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
     layers = [*TIME.frame(labelled=labelled), *lines, TIME.dots(chart), TIME.marker("marker"), current]
-    return plain(alt.layer(*layers, *_baseline_key(baseline)).properties(height=HEIGHT))
+    return plain(
+        alt.layer(*layers, *_baseline_key(baseline, UNDER_TITLE if labelled else 0)).properties(height=HEIGHT)
+    )
 
 
-def _baseline_key(baseline: bool) -> list[AnyChart]:
-    return [marks_key({"Measured": DASH, "Random matrix": DOTS})] if baseline else []
+def _baseline_key(baseline: bool, offset: int = 10) -> list[AnyChart]:
+    return [marks_key({"Measured": DASH, "Random matrix": DOTS}, offset)] if baseline else []
 
 
 @functools.lru_cache(maxsize=8)
 def by_layer(matrices: tuple[str, ...], n_layers: int, *, baseline: bool) -> Spec:
     """Return the participation ratio of each layer, with the chosen layer marked."""
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
-    x = alt.X("layer:Q", title="Layer", scale=scale, axis=alt.Axis(tickMinStep=1, format="d", tickCount=8))
+    x = alt.X(
+        "layer:Q", title="Layer", scale=scale, axis=alt.Axis(format="d", tickCount=min(8, n_layers - 1))
+    )
     tips = tooltips(matrix="Matrix", layer="Layer", shown="Participation ratio:.3~g")
     placed = noting_drawn(rows(), "matrix", "matrices").encode(x=x, tooltip=tips)
     chart, lines = _ratio_layers(placed, matrices, values=DRAWN)

@@ -46,7 +46,7 @@ def read_curves(reader: Reader, metadata: Metadata) -> dict[str, Curve]:
     for series in (series for of_model in metadata.series.values() for series in of_model):
         key = f"{series.table_name}.{series.name}"
         points = rows[key]["points"] if key in rows else []
-        label = f"{series.name} ({series.table_name})"
+        label = f"{series.name}, from {series.table_name}"
         known = curves.get(key) or Curve(key, series.name, label, set(), points, True, True, True)
         known.models.add(series.model)
         curves[key] = known._replace(is_placed=known.is_placed and series.is_placed)

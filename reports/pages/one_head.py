@@ -1,5 +1,6 @@
 """The panels about the head that the controls `layer` and `head` choose."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -13,6 +14,7 @@ from eigenhouse.reports.queries import equal, same, select
 AT = same("model", "checkpoint")
 _KEY = "model, checkpoint, layer"
 _BARELY_IDENTIFIED = "is_barely_identified(eigengap) as barely_identified"
+_MODELS_WITH_EVERY_POINT = 12  # of those that share a page
 _PLANES = ((0, 1), (1, 2))
 _OWN = [*AT, *same("layer"), *OWN_HEAD_MATCHES]
 _BY_DISTANCE = """(
@@ -29,7 +31,7 @@ def head_panels(last: Last, probe: str | None) -> list[Chart | Absent]:
         why = "The model was not run on a probe. Ingest it again without `--only weights`."
         return [_spectra(last), Absent("Attention, and position in queries and keys", why)]
     where = equal(probe=probe)
-    return [*_attention(where), *_components(where), _spectra(last), *_projections(where)]
+    return [*_attention(where), *_components(where), _spectra(last), *_projections(where, len(last))]
 
 
 def _attention(where: Sequence[str]) -> Iterator[Chart]:
@@ -115,7 +117,9 @@ def _spectra(last: Last) -> Chart:
     return _chart("spectra", "Weight spectra", guide, always(charts.spectra()), [query], missing=missing)
 
 
-def _projections(where: Sequence[str]) -> Iterator[Chart]:
+def _projections(where: Sequence[str], n_models: int) -> Iterator[Chart]:
+    stride = math.ceil(n_models / _MODELS_WITH_EVERY_POINT)
+    where = [*where, f"point % {stride} = 0"] if stride > 1 else where
     columns = f"{_KEY}, head, kind, position, pc0, pc1, pc2"
     query = _of_head(columns, "qk_projections", where, "kind, point", split=["model", "layer", "head"])
     for across, up in _PLANES:
@@ -123,7 +127,7 @@ def _projections(where: Sequence[str]) -> Iterator[Chart]:
             f"pc{across}-pc{up}",
             f"Sampled tokens on PC{across} and PC{up}",
             "Each point is one token’s query or key, and a smooth run of colour means that these joint "
-            "components encode position.",
+            "components encode position." + f" To save room, one in {stride} is drawn." * (stride > 1),
             always(charts.projections(across, up)),
             [query],
             empty="No points were sampled for this head. Choose one with a dot on the map, or keep more "

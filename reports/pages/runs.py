@@ -158,8 +158,8 @@ def _groups(metadata: Metadata) -> Chart | Absent:
     return Chart(
         "groups",
         title,
-        "Runs meet at the steps of their checkpoints, where a log gives its last value. The band is the spread "
-        "between runs, which one run alone does not have.",
+        "Runs meet at the steps of their checkpoints, where a log gives its last value. Each point is over the "
+        "runs that were saved at that step, and one run alone has no band.",
         _drawn(charts.groups, {"linear": ["linear", "even"], "log": ["log"]}),
         [query],
         half=True,
@@ -188,7 +188,7 @@ def _outcomes(
         }
         for alike in following("curve", points):
             stops += [Option(point, point, {**alike.when, "outcome": [name]}) for point in alike.value]
-            lasts += [stops[-1]] * bool(alike.value)
+            lasts += stops[-1:] if alike.value else []
     at_point = partial(select, matches=same("curve", "point"), split=["curve"])
     whole = ["depth_bin is null"]
     queries = [

@@ -7,7 +7,7 @@ from eigenhouse.reports.controls import Control, Option, following, hidden, opti
 from eigenhouse.reports.inventory import Model
 from eigenhouse.reports.queries import among
 
-_FEWEST_SHARING, _MOST_SHARING = 6, 100
+_FEWEST_SHARING, _MOST_SHARING = 6, 50
 _MOST_HEADS = 4000  # of a page's models, over all their checkpoints
 Last = Mapping[Model, str]  # the checkpoint that each model is shown at
 
