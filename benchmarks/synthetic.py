@@ -129,7 +129,9 @@ def _activations(
         for length, share in ((512, 0.8), (4096, 0.95))[: 1 + (trained == 1)]
     ]
     by_kind = _grid(layer=layers, head=heads, kind=["q", "k"])
-    points = _grid(layer=[shape.n_layers // 2], head=heads[:4], kind=["q", "k"], point=range(64))
+    strongest = np.argsort(-(abs(r_q) + abs(r_k))[::COMPONENTS])[:4]
+    points = _grid(head=strongest.tolist(), kind=["q", "k"], point=range(64))
+    points["layer"], points["head"] = np.divmod(points["head"], shape.n_heads)
     points["position"] = noise.integers(512, size=len(points["point"]))
     for pc in range(3):
         wave = trained * np.cos((pc + 1) * points["position"] / 200) + (points["kind"] == "q")

@@ -5,11 +5,9 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-import vl_convert
-
 from eigenhouse.reports.controls import Control, Option, State, holds, selection, settle
 from eigenhouse.reports.folder import Draft
-from eigenhouse.reports.paper import printed
+from eigenhouse.reports.paper import as_pdf, printed
 from eigenhouse.reports.parts import Chart, Content, Page, Spec, file_stem
 from eigenhouse.reports.reader import Reader, Row
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
@@ -36,7 +34,7 @@ def write_figures(draft: Draft, page: Page, content: Content, width: int, wanted
                 if spec := _filled(chart, state, page.reader):
                     svg = printed(spec, selection(controls, state, [*content.about, *chart.about]), width)
                     draft.write(f"{name}.svg", svg)
-                    draft.write(f"{name}.pdf", vl_convert.svg_to_pdf(svg))
+                    draft.write(f"{name}.pdf", as_pdf(svg))
                     yield name
 
 

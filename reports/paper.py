@@ -30,7 +30,7 @@ def printed(spec: Spec, selection: str, width: int) -> str:
     """Return SVG of exactly the page's width, under a title that gives the `selection`."""
     spec = _fitted(spec, width)
     if selection:
-        lines = re.findall(rf"\S.{{0,{width // 7}}}(?=\s|$)|\S+", selection)
+        lines = re.findall(rf"[^ ·](?:.{{0,{width // 7}}}(?= ·|$)|.{{0,{width // 7}}}(?= )|\S*)", selection)
         spec["title"] = {"text": lines, "fontSize": 12, "offset": 8}
     svg: str = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     size = re.search(r'width="([\d.]+)" height="([\d.]+)" viewBox="[^"]*"', svg)
@@ -43,6 +43,12 @@ def printed(spec: Spec, selection: str, width: int) -> str:
         f'width="{across * scale:.2f}pt" height="{height * scale:.2f}pt" viewBox="0 0 {across:g} {height:g}"'
     )
     return svg.replace(size[0], box, 1)
+
+
+def as_pdf(svg: str) -> bytes:
+    """The converter takes a pixel for a point, so it is given the page's size without units."""
+    pdf: bytes = vl_convert.svg_to_pdf(re.sub(r'(?<=\d)pt"', '"', svg, count=2))
+    return pdf
 
 
 def _fitted(spec: Spec, available: int) -> Spec:

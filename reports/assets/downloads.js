@@ -19,7 +19,8 @@ function toCsv({ parts, rows }) {
 /** Returns an image of a specification that is filled and fitted, under a title that gives the selection. */
 async function toImage(spec, chosen, format) {
   const width = page.paperWidth;
-  const lines = chosen.match(RegExp(`\\S.{0,${Math.floor(width / 7)}}(?=\\s|$)|\\S+`, "g"));
+  const most = `.{0,${Math.floor(width / 7)}}`;
+  const lines = chosen.match(RegExp(`[^ ·](?:${most}(?= ·|$)|${most}(?= )|\\S*)`, "g"));
   const titled = lines ? { ...spec, title: { text: lines, fontSize: 12, offset: 8 } } : spec;
   const { view, finalize } = await vegaEmbed(document.createElement("div"), titled, { logLevel: LOG_ERRORS_ONLY });
   try {

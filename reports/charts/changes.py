@@ -60,7 +60,7 @@ def path() -> Spec:
         .encode(text="end:N")
     )
     titles = [
-        axis_title("shares[0]", "x", 34),
+        axis_title("split(replace(shares[0], ' (', '|('), '|')", "x", 34),
         axis_title("split(replace(shares[1], ' (', '|('), '|')", "y", 64),
     ]
     return finish(alt.layer(lines, dots, ends, *titles).properties(height=_HEIGHT), "shares")

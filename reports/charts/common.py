@@ -26,7 +26,7 @@ CONFIG: dict[str, Any] = {
     "background": "white",
     "view": {"stroke": None},
     "axis": _TEXT | {"domainColor": FAINT, "tickColor": FAINT, "gridColor": RULE, "titlePadding": 8},
-    "axisX": {"grid": False, "labelAngle": 0},
+    "axisX": {"grid": False, "labelAngle": 0, "labelSeparation": 4},
     "axisYQuantitative": {"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5},
     "axisDiscrete": {"domain": False, "ticks": False, "labelPadding": 6},
     "legend": _TEXT | {"orient": "top", "offset": 10, "columnPadding": 14, "gradientThickness": 8},
@@ -54,9 +54,9 @@ class Measure(NamedTuple):
         scale: dict[str, Any] = {"scheme": self.scheme, **limits}
         legend = alt.Legend(
             gradientLength={"expr": "min(160, full_width / 4)"},
-            titleOrient="left",
+            titleOrient={"expr": "full_width < 520 ? 'top' : 'left'"},
             titleLimit=0,
-            titlePadding=10,
+            titlePadding=6,
             tickCount=3,
         )
         return alt.Color(
@@ -169,13 +169,14 @@ def by_side(chart: AnyChart, **columns: tuple[str, str]) -> AnyChart:
     )
 
 
-def marks_key(entries: Mapping[str, tuple[str, str]], offset: int = 10) -> AnyChart:
+def marks_key(entries: Mapping[str, tuple[str, str]], offset: int = 10, when: str = "true") -> AnyChart:
     """Return a layer that draws only a key, under the plot: a shape and a fill for each meaning."""
     shapes, fills = zip(*entries.values(), strict=True)
     key = legend(
         7 * max(map(len, entries)) + 20,
         orient="bottom",
         offset=offset,
+        values={"expr": f"{when} ? {list(entries)} : []"},
         symbolStrokeWidth=1.2,
         symbolOpacity=1,
     )

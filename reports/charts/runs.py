@@ -64,9 +64,7 @@ def _x(axis: str) -> alt.X:
         )
         return alt.X("step:Q", title=AXES[axis], scale={"type": "symlog", "nice": False}, axis=powers)
     ticks = alt.Axis(format=",d", tickMinStep=1, tickCount={"expr": "full_width / 100"})
-    return alt.X(
-        "step:Q" if axis == "linear" else "place:Q", title=AXES[axis], scale={"nice": False}, axis=ticks
-    )
+    return alt.X("step:Q" if axis == "linear" else "place:Q", title=AXES[axis], scale={"nice": 6}, axis=ticks)
 
 
 def _y(field: str, log: bool) -> alt.Y:

@@ -78,7 +78,7 @@ def _ratio_layers(chart: AnyChart, matrices: Sequence[str], **key: Any) -> tuple
 
 
 @functools.lru_cache(maxsize=32)
-def trajectory(matrices: tuple[str, ...], *, labelled: bool = True, baseline: bool = False) -> Spec:
+def trajectory(matrices: tuple[str, ...], *, labelled: bool = True) -> Spec:
     """Return the participation ratio over training, for `TIME.finish`. Logs go under an unlabelled one."""
     tips = tooltips(matrix="Matrix", checkpoint="Checkpoint", shown="Participation ratio:.3~g")
     placed = TIME.rows().encode(x=TIME.x(labelled=labelled), tooltip=tips)
@@ -86,17 +86,15 @@ def trajectory(matrices: tuple[str, ...], *, labelled: bool = True, baseline: bo
     current = chart.transform_filter("datum.checkpoint === checkpoint && !on_paper")
     current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
     layers = [*TIME.frame(labelled=labelled), *lines, TIME.dots(chart), TIME.marker("marker"), current]
-    return plain(
-        alt.layer(*layers, *_baseline_key(baseline, UNDER_TITLE if labelled else 0)).properties(height=HEIGHT)
-    )
+    return plain(alt.layer(*layers, _baseline_key(UNDER_TITLE if labelled else 0)).properties(height=HEIGHT))
 
 
-def _baseline_key(baseline: bool, offset: int = 10) -> list[AnyChart]:
-    return [marks_key({"Measured": DASH, "Random matrix": DOTS}, offset)] if baseline else []
+def _baseline_key(offset: int = 10) -> AnyChart:
+    return marks_key({"Measured": DASH, "Random matrix": DOTS}, offset, "baseline == 'on'")
 
 
 @functools.lru_cache(maxsize=8)
-def by_layer(matrices: tuple[str, ...], n_layers: int, *, baseline: bool) -> Spec:
+def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
     """Return the participation ratio of each layer, with the chosen layer marked."""
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
     x = alt.X(
@@ -106,7 +104,7 @@ def by_layer(matrices: tuple[str, ...], n_layers: int, *, baseline: bool) -> Spe
     placed = noting_drawn(rows(), "matrix", "matrices").encode(x=x, tooltip=tips)
     chart, lines = _ratio_layers(placed, matrices, values=DRAWN)
     marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
-    layers = alt.layer(*lines, chart.mark_circle(size=24, opacity=1), marker, *_baseline_key(baseline))
+    layers = alt.layer(*lines, chart.mark_circle(size=24, opacity=1), marker, _baseline_key())
     return finish(layers.properties(height=HEIGHT), "layer", *RATIO_CONTROLS)
 
 

@@ -15,7 +15,7 @@ from eigenhouse.reports.pages.logs import NO_LOG, NOTHING, Logs
 from eigenhouse.reports.pages.matrices import MEAN, OWN_HEAD, OWN_HEAD_MATCHES, Matrices, read_matrices
 from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
 from eigenhouse.reports.pages.time_controls import checkpoint_slider, time_controls
-from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Variant, variants
+from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Variant, always, variants
 from eigenhouse.reports.queries import Match, same, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.templating import count
@@ -29,14 +29,13 @@ _RATIOS = {
     "participation_ratio": "mean_participation_ratio",
     "normalized": "mean_normalized_participation_ratio",
     "random": "random_participation_ratio",
-    "random_normalized": "random_normalized_participation_ratio",
+    "random_normalized": "random_share",
 }
 _OF_LAYER = ", ".join(f"{column} as {name}" for name, column in _RATIOS.items())
 _JOINED = "{} inner join checkpoints using (model, checkpoint)".format
-_BASELINES = {"off": False, "on": True}
 _RATIO_CONTROLS = [
     Control("ratio", "Normalized", labelled({"dimensions": "", "normalized": "normalized"}), kind="switch"),
-    Control("baseline", "Random baseline", [Option(key) for key in _BASELINES], "on", "switch"),
+    Control("baseline", "Random baseline", [Option("off"), Option("on")], "on", "switch"),
 ]
 
 
@@ -90,13 +89,13 @@ def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
     )
     title = {"title": caption(charts.CHOSEN).to_dict()} if matrices.layers else {}
     specs = []
-    for key, *states in itertools.product(_BASELINES, *map(logs.states, datasets)):
+    for states in itertools.product(*map(logs.states, datasets)):
         drawn = [(name, log) for name, (_, log) in zip(datasets, states, strict=True) if log is not None]
         plots = [
-            charts.trajectory(matrices.names, labelled=not drawn, baseline=_BASELINES[key]),
+            charts.trajectory(matrices.names, labelled=not drawn),
             *(strip(name, log=log, is_last=name == drawn[-1][0]) for name, log in drawn),
         ]
-        when = {"baseline": [key]} | {name: values for w, _ in states for name, values in w.items()}
+        when = {name: values for w, _ in states for name, values in w.items()}
         specs.append(Variant(TIME.stacked(plots, *follows) | title, when))
     lines = partial(select, order="matrix, ordinal", split=["model", "layer"])
     queries = [
@@ -185,12 +184,7 @@ def _spectrum(matrices: Matrices) -> Chart:
 
 
 def _all_layers(matrices: Matrices) -> Chart:
-    specs = {
-        key: TIME.stacked(
-            [charts.trajectory(matrices.names, baseline=is_on)], "checkpoint", *charts.RATIO_CONTROLS
-        )
-        for key, is_on in _BASELINES.items()
-    }
+    spec = TIME.stacked([charts.trajectory(matrices.names)], "checkpoint", *charts.RATIO_CONTROLS)
     means = ", ".join(f"weighted_avg({column}, n_matrices) as {name}" for name, column in _RATIOS.items())
     query = select(
         f"model, checkpoint, ordinal, step, matrix, {means}",
@@ -205,7 +199,7 @@ def _all_layers(matrices: Matrices) -> Chart:
         "all-layers",
         "The whole model over training",
         "Each line is the mean over all layers, heads and experts.",
-        variants("baseline", specs),
+        always(spec),
         [query],
         half=True,
         about=["ratio"],
@@ -227,10 +221,7 @@ def _by_layer(matrices: Matrices) -> Chart:
         "by-layer",
         "Participation ratio by layer",
         "Each point is the mean over a layer’s heads or experts; click one to see its spectrum.",
-        variants(
-            "baseline",
-            {k: charts.by_layer(matrices.names, n_layers, baseline=on) for k, on in _BASELINES.items()},
-        ),
+        always(charts.by_layer(matrices.names, n_layers)),
         [query],
         half=True,
         clicks=["layer", "matrix"],

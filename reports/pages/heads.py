@@ -14,7 +14,7 @@ from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Tabl
 from eigenhouse.reports.queries import Match, equal, literal, select
 from eigenhouse.reports.reader import Reader, Row
 
-_TOP = 20
+_TOP, _TOP_OF_MANY = 20, 5
 _TABLES = ("qk_pca", "head_pca", "head_attention")
 # Addresses and figures' names have these for some measures.
 _KEYS = {"explained_variance": "variance", "excess_r_q": "excess", "position_variance": "linear"}
@@ -72,7 +72,10 @@ def _content(last: Last, probe: str | None, reader: Reader) -> Content:
         return page([Section("", [Absent("Every head", "No result of a single head is defined here.")])])
     measures = {measure for row in heads for measure in row["measures"]}
     on_probe = [f"({equal(probe=probe)[0]} or probe is null)" if probe else "probe is null"]
-    tables = [*_tables(measures, on_probe), *([_top(equal(probe=probe))] if probe else [])]
+    tables = [
+        *_tables(measures, on_probe),
+        *([_top(equal(probe=probe), _TOP if len(last) == 1 else _TOP_OF_MANY)] if probe else []),
+    ]
     offered = {table.when["table"][0]: table.title for table in tables if isinstance(table, Table)}
     if not next(iter(last)).checkpoints("head_pca", probe):
         offered.pop("top", None)
@@ -171,7 +174,7 @@ def _tables(measures: set[str], where: Sequence[str]) -> Iterator[Table | Absent
         yield Table(key, family.title, guide, query, headings, ["layer", "head"], {"table": [key]})
 
 
-def _top(where: Sequence[str]) -> Table:
+def _top(where: Sequence[str], n_rows: int) -> Table:
     headings = {
         "rank": "Rank",
         "layer": "Layer",
@@ -190,7 +193,7 @@ def _top(where: Sequence[str]) -> Table:
         "Strongest single components",
         "These are from each side’s own PCA, and a key’s head is its KV head; a barely identified component "
         "may come out differently on another text.",
-        select(columns, "top_correlations", [*where, f"rank <= {_TOP}"], "rank", matches=AT),
+        select(columns, "top_correlations", [*where, f"rank <= {n_rows}"], "rank", matches=AT),
         headings,
         when={"table": ["top"]},
     )

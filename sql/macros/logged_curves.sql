@@ -55,7 +55,7 @@ saves as (
     group by all
 ),
 
--- What was logged before the first checkpoint or after the last gets half a place.
+-- What was logged before the first checkpoint or after the last gets nearly half a place, so phases never meet.
 knots as (
     select * exclude (first_step, last_step) from saves
     union all
@@ -64,7 +64,7 @@ knots as (
         model,
         log_phase,
         first_step,
-        min(place) - 0.5
+        min(place) - 0.48
     from saves
     group by all
     having first_step < min(step)
@@ -74,7 +74,7 @@ knots as (
         model,
         log_phase,
         last_step,
-        max(place) + 0.5
+        max(place) + 0.48
     from saves
     group by all
     having last_step > max(step)

@@ -5,7 +5,7 @@
 --   n_matrices: Number of matrices that the means are over.
 --   mean_participation_ratio: Mean effective number of dimensions.
 --   mean_normalized_participation_ratio: Mean participation ratio as a share of the matrix's smaller side.
---   random_participation_ratio, random_normalized_participation_ratio: The same two means for Gaussian
+--   random_participation_ratio, random_share: The same two means for Gaussian
 --     matrices of these shapes; NULL for circuits and updates.
 --   matrix_key: `matrix` and `layer` as one text that is never NULL, to join on.
 create view dimensionality_by_layer as
@@ -20,7 +20,7 @@ select
     matrix_key(matrix, layer, null, null) as matrix_key,
     avg(random_participation_ratio) as random_participation_ratio,
     avg(weight_metrics.random_participation_ratio / least(n_rows, n_cols))
-        as random_normalized_participation_ratio
+        as random_share
 from weight_metrics
 group by model, checkpoint, matrix, layer
 order by model, checkpoint, matrix, layer;

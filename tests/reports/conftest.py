@@ -34,6 +34,14 @@ def study(tmp_path_factory):
     return Built(root / "warehouse", index.parent)
 
 
+@pytest.fixture(scope="session")
+def demo(demo_warehouse, tmp_path_factory):
+    """The report of the tiny demo, which has every page."""
+    return Built(
+        demo_warehouse, build_report(tmp_path_factory.mktemp("demo-report"), warehouse=demo_warehouse).parent
+    )
+
+
 @pytest.fixture(scope="module")
 def browser():
     if chromium_path() is None:

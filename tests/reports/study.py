@@ -44,4 +44,5 @@ def panels_of(path):
 
 def text_of(path):
     """Return the words of a page, without its markup."""
-    return " ".join(re.sub(r"(?s)<script.*?</script>|<[^>]*>", " ", path.read_text(encoding="utf-8")).split())
+    unlinked = re.sub(r'<a class="term"[^>]*>(.*?)</a>', r"\1", path.read_text(encoding="utf-8"))
+    return " ".join(re.sub(r"(?s)<script.*?</script>|<[^>]*>", " ", unlinked).split())

@@ -10,69 +10,21 @@ from pytest import approx
 
 from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
-from eigenhouse.warehouse import connect, label
+from eigenhouse.warehouse import label
+from tests.reports.looking import (
+    SHOWN,
+    assert_every_page_draws,
+    assert_rows_follow_sql,
+    chart,
+    choose,
+    download,
+    marks,
+    try_every_selector,
+)
 from tests.reports.study import STEPS, spectrum
 from tests.support.rows import fetch, put
 
 pytestmark = pytest.mark.browser
-
-# What each panel says its SQL is, beside the rows that it was given.
-_SHOWN = """() => panels.flatMap((panel) => Array.from(panel.results, ([name, { rows }]) => ({
-    panel: panel.element.dataset.panel,
-    sql: panel.element.querySelector(`.query[data-query="${name}"] code`).textContent,
-    rows,
-})))"""
-# The records behind the marks that Vega has drawn in a named layer.
-_MARKS = """([id, name]) => {
-    const marks = (node) => RegExp(`^${name}(_[0-9])?_marks$`).test(node.name)
-        ? node.items : (node.items ?? []).flatMap(marks);
-    const view = panels.find((panel) => panel.element.dataset.panel === id).view;
-    return marks(view.scenegraph().root).map((item) => ({ ...item.datum }));
-}"""
-
-
-def marks(page, panel, layer):
-    return page.evaluate(_MARKS, [panel, layer])
-
-
-def chart(page, panel):
-    return page.locator(f"[data-panel={panel}] .chart")
-
-
-def choose(tab, **labels):
-    for control, text in labels.items():
-        tab.page.locator(f"[data-control={control}] select").select_option(label=text)
-    return tab.drawn()
-
-
-def assert_rows_follow_sql(page, warehouse):
-    with connect(warehouse) as connection:
-        for shown in page.evaluate(_SHOWN):
-            expected = connection.sql(shown["sql"]).to_arrow_table().to_pylist()
-            assert len(shown["rows"]) == len(expected), shown["sql"]
-            for row, wanted in zip(
-                *(sorted(rows, key=_keys) for rows in (shown["rows"], expected)), strict=True
-            ):
-                assert row == approx(wanted), shown["sql"]
-
-
-def _keys(row):
-    return [f"{value:.5g}" if isinstance(value, float) else str(value) for _, value in sorted(row.items())]
-
-
-def assert_every_page_draws(tab, folder, warehouse):
-    for path in sorted(folder.glob("*.html")):
-        page = tab.open(path)
-        for drawn in page.locator(".chart").all():
-            assert drawn.locator("svg .role-mark *, canvas").count(), path
-        assert_rows_follow_sql(page, warehouse)
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
-
-
-def download(page, panel, kind):
-    with page.expect_download() as started:
-        page.locator(f"[data-panel={panel}] .actions").get_by_text(kind).click()
-    return started.value.path().read_bytes()
 
 
 def test_every_page_fits_a_narrow_window_and_shows_the_rows_of_its_sql(tab, study):
@@ -80,11 +32,11 @@ def test_every_page_fits_a_narrow_window_and_shows_the_rows_of_its_sql(tab, stud
     assert_every_page_draws(tab, study.folder, study.warehouse)
 
 
-def test_every_page_of_the_demo_draws(tab, demo_warehouse, tmp_path):
-    models = ["modular-addition", "tiny-rope-lm", "gpt2"]
-    folder = build_report(tmp_path / "out", warehouse=demo_warehouse, model=models).parent
-    assert len(list(folder.glob("*.html"))) == 8
-    assert_every_page_draws(tab, folder, demo_warehouse)
+def test_every_page_of_the_demo_draws(tab, demo):
+    folder = demo.folder
+    kinds = {path.stem.partition("-")[0] for path in folder.glob("*.html")}
+    assert kinds == {"index", "compare", "heads", "changes", "runs", "training", "dimensionality", "guide"}
+    assert_every_page_draws(tab, folder, demo.warehouse)
     page = tab.open(next(folder.glob("training-*")))
     assert all(
         phase in chart(page, "variance").text_content() for phase in ("pretrain", "anneal", "long-context")
@@ -111,13 +63,8 @@ def test_the_slider_moves_the_marker_and_redraws_the_spectrum(tab, study):
 @pytest.mark.parametrize("prefix", ["compare", "training-run", "dimensionality-run", "heads-run"])
 def test_every_selector_keeps_charts_in_step_with_their_sql(tab, study, prefix):
     page = tab.open(study.page(prefix), "group=attention")
-    selects = page.locator("select").all()
-    assert selects
-    for select in selects[::-1]:
-        for index in range(1, select.locator("option").count()):
-            select.select_option(index=index)
-            tab.drawn()
-        assert_rows_follow_sql(page, study.warehouse)
+    assert page.locator("select").count()
+    try_every_selector(tab, study.warehouse)
 
 
 def test_groups_and_ticks_choose_the_lines_and_survive_a_reload(tab, study):
@@ -130,28 +77,6 @@ def test_groups_and_ticks_choose_the_lines_and_survive_a_reload(tab, study):
     lines = {(dot["matrix"], dot["layer"]) for dot in marks(tab.drawn(), "trajectory", "current")}
     assert lines == {("W_Q", 2), ("W_K", 2), ("W_O", 2)}
     assert "W_Q, layer 2, head 1 at step143000" in chart(page, "spectrum").text_content()
-
-
-def test_metadata_is_drawn_at_checkpoints_and_a_gap_stays_a_gap(tab, study):
-    page = tab.open(study.page("dimensionality-run"), "measure=lr")
-    rows = [row for shown in page.evaluate(_SHOWN) for row in shown["rows"] if "measure" in row]
-    drawn = {
-        name: [row["value"] for row in rows if row["measure"] == name] for name in ("loss", "test_acc", "lr")
-    }
-    assert drawn == {"loss": [4, 2, 0.01], "test_acc": [0.1, 0.9], "lr": [3, 2, 1]}
-    assert [marker["x"] for marker in marks(page, "trajectory", "loss_marker")] == [3]
-
-
-def test_metadata_of_another_phase_is_not_drawn_at_the_same_step(tab, tmp_path):
-    for step, phase in enumerate("ab"):
-        put("m", phase, phase=phase, step=step, weight_spectra=[spectrum("W_in", [2, 1])])
-    (tmp_path / "log.csv").write_text("phase,step,loss\na,0,9\na,1,8\nb,0,7\nb,1,6\n")
-    ingest_metadata(tmp_path / "log.csv", model="m")
-    page = tab.open(next(build_report(tmp_path / "out").parent.glob("dimensionality-*")))
-    assert [row["value"] for shown in page.evaluate(_SHOWN) for row in shown["rows"] if "value" in row] == [
-        9,
-        6,
-    ]
 
 
 def test_a_query_head_shows_the_keys_that_it_shares(tab, study):
@@ -182,16 +107,17 @@ def test_a_thinned_spectrum_says_so_and_keeps_the_whole_ratio(tab, study):
 def test_clicking_a_head_shows_it(tab, study):
     page = tab.open(study.page("heads-run"))
     cells = marks(page, "map", "cells")
-    place = next(index for index, cell in enumerate(cells) if (cell["layer"], cell["head"]) == (2, 1))
+    at = "model = 'run' and checkpoint = 'step143000'"
+    sql = f"select layer, head from head_taxonomy where {at} order by abs(r_q) + abs(r_k) limit 1"
+    ((layer, head),) = fetch(sql, study.warehouse)
+    place = next(index for index, cell in enumerate(cells) if (cell["layer"], cell["head"]) == (layer, head))
     chart(page, "map").locator(".cells_marks path").nth(place).click()
-    shown = {entry["panel"]: entry["rows"] for entry in tab.drawn().evaluate(_SHOWN)}
-    sql = (
-        "select r_q from qk_pca where model = 'run' and checkpoint = 'step143000' and layer = 2 and head = 1"
-    )
+    shown = {entry["panel"]: entry["rows"] for entry in tab.drawn().evaluate(SHOWN)}
+    sql = f"select r_q from qk_pca where {at} and layer = {layer} and head = {head}"
     assert [row["r_q"] for row in shown["joint"]] == [
         r for (r,) in fetch(f"{sql} order by pc", study.warehouse)
     ]
-    assert "Layer 2, head 1" in chart(page, "joint").text_content()
+    assert f"Layer {layer}, head {head}" in chart(page, "joint").text_content()
     assert "No points were sampled" in page.locator("[data-panel=pc0-pc1] .message").inner_text()
 
 
@@ -211,14 +137,19 @@ def test_the_depth_heatmap_labels_its_cells_and_has_a_legend_and_tooltips(tab, s
 def test_downloads_hold_what_is_shown(tab, study, cli):
     page = tab.open(study.page("training-run"))
     page.locator("[data-panel=variance]").get_by_text("SQL").click()
-    sql = page.locator("[data-panel=variance] pre").inner_text()
+    sql = page.locator("[data-panel=variance] .query pre").inner_text()
     expected = json.loads(cli("sql", sql, "-w", study.warehouse, "--format", "json").out)
-    rows = list(csv.DictReader(io.StringIO(download(page, "variance", "CSV").decode("utf-8-sig"))))
+    rows = list(
+        csv.DictReader(io.StringIO(download(page, "variance", "CSV").path().read_bytes().decode("utf-8-sig")))
+    )
     column = "mean_explained_variance"
     assert [float(row[column]) for row in rows] == approx([row[column] for row in expected])
     assert [row["phase"] for row in rows] == [""] * len(STEPS)
-    assert "PC0 explained variance" in ElementTree.fromstring(download(page, "variance", "SVG")).itertext()
-    assert download(page, "variance", "PNG").startswith(b"\x89PNG")
+    assert (
+        "PC0 explained variance"
+        in ElementTree.fromstring(download(page, "variance", "SVG").path().read_bytes()).itertext()
+    )
+    assert download(page, "variance", "PNG").path().read_bytes().startswith(b"\x89PNG")
 
 
 def test_odd_names_stay_text(tab, warehouse, tmp_path):
@@ -242,12 +173,23 @@ def test_odd_names_stay_text(tab, warehouse, tmp_path):
     )
     folder = build_report(tmp_path / "out", pages=tmp_path / "own").parent
     assert len(list(folder.glob("heads-*.html"))) == len(names)
-    for pattern in ("index*", "page-*", "training-*", "dimensionality-*", "heads-it-s*", "compare-*"):
+    for pattern in (
+        "index*",
+        "page-*",
+        "runs*",
+        "changes-*",
+        "training-*",
+        "dimensionality-*",
+        "heads-it-s*",
+        "compare-*",
+    ):
         page = tab.open(next(folder.glob(pattern)))
         assert page.locator("b:not(.warnings > ul > li > b)").count() == 0
         assert_rows_follow_sql(page, warehouse)
     assert all(name in chart(page, "r-q-by-depth").text_content() for name in names)
-    rows = csv.DictReader(io.StringIO(download(page, "r-q-by-depth", "CSV").decode("utf-8-sig")))
+    rows = csv.DictReader(
+        io.StringIO(download(page, "r-q-by-depth", "CSV").path().read_bytes().decode("utf-8-sig"))
+    )
     assert {row["model"] for row in rows} == {*names[:-1], f"'{names[-1]}"}
 
 

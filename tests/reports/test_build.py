@@ -8,12 +8,11 @@ from xml.etree import ElementTree
 import altair as alt
 import pytest
 
-from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report, site
 from eigenhouse.warehouse import EigenhouseError, Finding, label
 from tests.conftest import contents
 from tests.reports.study import panels_of, spectrum, text_of
-from tests.support.rows import fetch, put
+from tests.support.rows import put
 
 
 def head(r_q=0.5, **more):
@@ -39,15 +38,15 @@ def test_an_empty_warehouse_says_what_to_run(cli, out, warehouse):
 def test_a_page_or_panel_appears_only_with_its_data(out):
     put("weights", weight_spectra=[spectrum("W_in", [2, 1], layer=0)])
     build_report(out)
-    assert kinds(out) == ["compare", "dimensionality", "index"]
+    assert kinds(out) == ["compare", "dimensionality", "guide", "index"]
     assert list(panels_of(next(out.glob("dimensionality-*")))) == ["spectrum"]
 
     put("imported", qk_pca=[head()])
     put("captured", head_pca=[{"layer": 1, "head": 2, "kind": "k", "pca_dim": 0, "correlation": -0.4}])
     build_report(out)
-    assert kinds(out) == ["compare", "dimensionality", "heads", "heads", "index"]
-    assert list(panels_of(next(out.glob("heads-imported*")))) == ["map", "joint"]
-    assert list(panels_of(next(out.glob("heads-captured*")))) == ["map", "separate", "top"]
+    assert kinds(out) == ["compare", "dimensionality", "guide", "heads", "heads", "index"]
+    assert list(panels_of(next(out.glob("heads-imported*")))) == ["map", "position", "joint"]
+    assert list(panels_of(next(out.glob("heads-captured*")))) == ["map", "position", "top", "separate"]
     assert not {"against-rope", "forecast"} & set(panels_of(next(out.glob("compare-*"))))
 
 
@@ -70,11 +69,10 @@ def test_headlines_claim_what_the_rows_show_and_rank_no_toy(out):
     label("toy", note="Toy run.")
     text = text_of(build_report(out))
     assert "3 models, 6 checkpoints and 1 probe." in text
-    assert (
-        "runs from 0.25 in low to 0.80 in high. Rotation alone would give 0.60 in high, against 0.80" in text
-    )
+    assert "runs from 0.25 in low (no interval is stored) to 0.80 in high" in text
+    assert "Rotation alone would give 0.60 in high, against 0.80" in text
     assert "In toy (toy), the participation ratio of W_in fell from 4.0 to 1.0" in text
-    assert "On p, toys aside, the queries’ mean correlation with position on the first joint" in text
+    assert "On p, toys aside, the queries’ mean correlation with position on PC0" in text
 
 
 def test_the_largest_change_is_claimed_only_among_the_means_that_were_compared(out):
@@ -142,37 +140,6 @@ def test_narrowing_leaves_no_trace_of_the_rest_and_keeps_colours(cli, out):
     assert 'background: #d55e00"></i><span>zebra' in written  # the second colour
 
 
-@pytest.mark.parametrize("first", [1, 2])
-def test_a_step_that_restarts_joins_metadata_only_with_its_phase(out, tmp_path, first):
-    for phase, step in (("a", first), ("b", 1)):
-        put("m", phase, phase=phase, step=step, weight_spectra=[spectrum("W_in", [2, 1])])
-    for text, datasets in (
-        ("step,loss\n1,5\n2,4\n", {"rows"}),
-        (f"phase,step,loss\na,{first},5\nb,1,4\n", {"rows", "loss"}),
-    ):
-        (tmp_path / "log.csv").write_text(text)
-        ingest_metadata(tmp_path / "log.csv", model="m")
-        build_report(out)
-        queries = panels_of(next(out.glob("dimensionality-*")))["trajectory"]["queries"]
-        assert {query["name"] for query in queries} == datasets
-
-
-def test_metadata_with_several_values_at_a_checkpoint_is_not_drawn_as_one_line(out, tmp_path):
-    for step in (1, 2, 3):
-        put("m", f"s{step}", step=step, weight_spectra=[spectrum("W_in", [2, 1])])
-    log = "step,seed,loss,acc\n1,0,5,.1\n1,1,5,.2\n2,0,4,.3\n2,1,9,.4\n3,0,3,.5\n3,1,,.6\n"
-    (tmp_path / "log.csv").write_text(log)
-    ingest_metadata(tmp_path / "log.csv", model="m")
-    build_report(out)
-    page = next(out.glob("dimensionality-*"))
-    queries = {query["name"]: query["sql"] for query in panels_of(page)["trajectory"]["queries"]}
-    assert fetch(*queries["loss"]) == [
-        *(("s1", "loss (seed=0)", 5), ("s2", "loss (seed=0)", 4), ("s3", "loss (seed=0)", 3)),
-        *(("s1", "loss (seed=1)", 5), ("s2", "loss (seed=1)", 9)),
-    ]
-    assert "the last one at or before its checkpoint" in text_of(page)
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -181,6 +148,13 @@ def test_metadata_with_several_values_at_a_checkpoint_is_not_drawn_as_one_line(o
         (["--out", "warehouse/report"], "inside the warehouse"),
         (["--out", "file"], "is a file"),
         (["--figures", "file"], "is a file"),
+        (["--column", "nope"], "No metadata has a column 'nope'"),
+        (["--figure-width", "85"], "such as 85mm"),
+        (["--figure-width", "1cm"], "60mm to 1000mm"),
+        (["--figure", "mop"], "Did you mean 'map'?"),
+        (["--figure", "control"], "would be empty"),
+        (["--figure", "joint#layer=9"], "layer cannot be '9'"),
+        (["--figure", "joint#lair=0"], "Did you mean 'layer'?"),
         (["--pages", "nowhere"], "is not a folder"),
     ],
 )
@@ -229,7 +203,7 @@ def test_a_failed_build_leaves_the_last_report_whole(out, monkeypatch):
     write = site.Site.write
 
     def interrupted(site, page, content):
-        if page.model == "b":
+        if "b" in page.models:
             raise KeyboardInterrupt
         return write(site, page, content)
 
@@ -263,16 +237,25 @@ def test_figures_are_written_for_every_chart_without_torch(out, tmp_path):
     figures = tmp_path / "figures"
     subprocess.run([sys.executable, "-c", script, "report", "--out", out, "--figures", figures], check=True)
     svgs = sorted(figures.glob("*.svg"))
-    assert len(svgs) == 4  # a trajectory, a heatmap, and each matrix's spectrum
+    assert len(svgs) == 5  # a trajectory, its transitions, a heatmap, and each matrix's spectrum
     assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in svgs)
     (drawn,) = figures.glob("*spectrum-odd-w*.svg")
     words = set(ElementTree.parse(drawn).getroot().itertext())
-    assert {"Participation ratio 1.47 of 2", "odd.w, layer 0 at s2"} <= words
+    assert {"Participation ratio 1.47 of 2", "odd.w, layer 0", "m · s2"} <= words
 
 
-def test_every_chart_is_valid_vega_lite(study):
-    for prefix in ("compare", "training-run", "dimensionality-run", "heads-run", "page-alpha"):
-        charts = [panel for panel in panels_of(study.page(prefix)).values() if "variants" in panel]
+def test_every_chart_is_valid_vega_lite(study, demo):
+    prefixes = (
+        "compare-pydoc-16x512",
+        "training",
+        "dimensionality-tiny",
+        "heads-tiny",
+        "changes-tiny",
+        "changes-smol",
+        "runs",
+    )
+    for page in (study.page("page-alpha"), *map(demo.page, prefixes)):
+        charts = [panel for panel in panels_of(page).values() if "variants" in panel]
         assert charts
         for panel in charts:
             alt.Root.validate(panel["variants"][-1]["spec"])

@@ -9,6 +9,8 @@ from pytest import approx
 
 from eigenhouse.reports import render_dimensionality_trajectory, render_singular_value_spectrum
 from eigenhouse.warehouse import EigenhouseError
+from tests.reports.study import spectrum
+from tests.support.rows import put
 
 SUMMARY = {
     "epochs": np.array([0, 100, 200]),
@@ -90,3 +92,27 @@ def test_a_spectrum_may_be_longer_than_altairs_row_limit():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(EigenhouseError, match=message):
         call()
+
+
+def test_a_stored_model_is_drawn_from_the_warehouse():
+    for step, values in ((0, [2, 2]), (50, [4, 0])):
+        heads = [spectrum("W_Q", values, layer=0, head=0), spectrum("W_Q", [2, 2], layer=0, head=1)]
+        put("m", f"s{step}", step=step, weight_spectra=heads)
+    chart = render_dimensionality_trajectory(model="m")
+    assert [(row["epoch"], row["participation_ratio"]) for row in records(chart, "matrix")] == [
+        (0, 2),
+        (50, 1.5),
+    ]
+    assert "Step" in words(chart)
+    for options, values in (({}, [3, 1]), ({"head_idx": 0}, [4, 0]), ({"epoch": 0}, [2, 2])):
+        chart = render_singular_value_spectrum(model="m", matrix_name="W_Q", **options)
+        assert [row["singular_value"] for row in records(chart, "rank")] == values
+    for options, message in (
+        ({"model": "n"}, "no weights of 'n'"),
+        ({"model": "m"}, "no matrix 'W_in'"),
+        ({"model": "m", "epoch": 7}, "0 checkpoints like 7"),
+        ({"model": "m", "matrix_name": "W_Q", "head_idx": 2}, "no head 2"),
+        ({}, "either arrays"),
+    ):
+        with pytest.raises(EigenhouseError, match=message):
+            render_singular_value_spectrum(**options)

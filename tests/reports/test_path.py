@@ -33,7 +33,7 @@ def test_a_straight_run_is_told_from_a_random_walk_and_a_still_one_is_not_drawn(
             row = spectrum("W_in", [2, 1], layer=0) | {"sketch": [speed * step] * 251}
             put(model, f"it's {step}", step=step, weight_spectra=[row])
     build_report(tmp_path / "out")
-    still, straight = sorted((tmp_path / "out").glob("dimensionality-*"))
+    still, straight = sorted((tmp_path / "out").glob("changes-*"))
     assert "path" not in panels_of(still)
     assert "Component 1: 100% of the variance (random walk: 65%)" in straight.read_text()
     assert "It leaves out 1 checkpoint" in text_of(straight)

@@ -1,0 +1,224 @@
+"""What the pages of heads, changes and runs show, against SQL that is written apart from theirs."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from benchmarks.bench_report import log_study
+from benchmarks.synthetic import publish_suite, study_suite
+from eigenhouse.reports import build_report
+from eigenhouse.reports.templating import display
+from tests.reports.conftest import Built
+from tests.reports.looking import (
+    assert_rows_follow_sql,
+    cells,
+    chart,
+    choose,
+    marks,
+    rows_of,
+    try_every_selector,
+)
+from tests.reports.study import text_of
+from tests.support.rows import fetch
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """Twenty runs of one shape, which end at different steps."""
+    warehouse, runs = tmp_path_factory.mktemp("many") / "warehouse", study_suite(20)
+    publish_suite(warehouse, runs)
+    log_study(warehouse, runs)
+    return Built(warehouse, build_report(warehouse.with_name("out"), warehouse=warehouse).parent)
+
+
+@pytest.mark.parametrize("prefix", ["heads-tiny", "changes-smol", "changes-lr", "training", "runs"])
+def test_every_selector_keeps_the_demos_panels_in_step_with_their_sql(tab, demo, prefix):
+    tab.open(demo.page(prefix))
+    try_every_selector(tab, demo.warehouse)
+
+
+def test_two_clicks_find_the_head_of_lowest_rank(tab, demo):
+    page = tab.open(demo.page("heads-gpt2"), "table=weights")
+    page.locator("[data-panel=weights]").get_by_role("button", name="W_O").click(click_count=2)
+    sql = (
+        "select layer, head, participation_ratio from weight_spectra where model = 'gpt2' and matrix = 'W_O'"
+    )
+    ranked = fetch(f"{sql} order by 3", demo.warehouse)
+    assert [(row[0], row[1], row[-1]) for row in cells(page, "weights")] == [
+        tuple(map(display, r)) for r in ranked
+    ]
+    page.locator("[data-panel=weights] tbody tr").first.click()
+    layer, head, _ = ranked[0]
+    where = f"model = 'gpt2' and layer = {layer} and head = {head}"
+    masses = [bar["mass"] for bar in marks(tab.drawn(), "by-distance", "bars")]
+    ((first_token,),) = fetch(f"select first_token from head_attention where {where}", demo.warehouse)
+    assert sum(masses) == approx(1, abs=1e-4) and masses[-1] == first_token
+    stored = fetch(f"select plasticity from head_plasticity where {where} order by bucket", demo.warehouse)
+    assert [(row["plasticity"],) for row in rows_of(page, "plasticity")] == stored
+    assert page.locator("[data-panel=weights] tr.chosen").count() == 1
+
+
+@pytest.mark.parametrize(
+    ("colour", "sql"),
+    [
+        ("induction", "select layer, head, induction from head_attention where {}"),
+        ("drift_r_k", "select layer, head, drift_r_k from qk_geometry where {}"),
+        ("pr_k", "select layer, head, pr_k from head_profile where {}"),
+        (
+            "moved_v",
+            "select layer, 2 * head + n, relative_distance_from_first from weight_movement, range(2) as r (n) "
+            "where {} and matrix = 'W_V'",
+        ),
+    ],
+)
+def test_the_map_takes_any_measure(tab, demo, colour, sql):
+    page = tab.open(demo.page("heads-tiny"), f"colour={colour}")
+    expected = fetch(
+        sql.format("model = 'tiny-rope-lm' and checkpoint = 'long-context-step-4'"), demo.warehouse
+    )
+    assert len(expected) == 8
+    assert sorted(
+        (cell["layer"], cell["head"], cell["value"]) for cell in marks(page, "map", "cells")
+    ) == sorted(expected)
+
+
+def test_the_heads_that_lead_the_table_have_sampled_tokens(tab, study):
+    page = tab.open(study.page("heads-run"))
+    sql = "select distinct layer::text, head::text from qk_projections where model = 'run' and checkpoint = 'step143000'"
+    sampled = fetch(sql, study.warehouse)
+    assert {tuple(row[:2]) for row in cells(page, "position")[: len(sampled)]} == set(sampled)
+    assert rows_of(page, "pc0-pc1")
+
+
+def test_a_pair_shows_where_the_weights_moved_and_which_heads_changed(tab, demo):
+    page = tab.open(demo.page("changes-smol"), "matrix=W_K")
+    moved = fetch(
+        "select layer, head, relative_change from weight_changes where matrix = 'W_K'", demo.warehouse
+    )
+    assert [(c["layer"], c["head"], c["value"]) for c in marks(page, "moved-by-head", "cells")] == sorted(
+        moved
+    )
+    call = "head_changes('SmolLM2-135M', 'main', 'SmolLM2-135M-Instruct', 'main')"
+    changes = fetch(f"select r_q_change, q_value < 0.05 from {call}", demo.warehouse)
+    assert [cell["value"] for cell in marks(page, "head-changes", "cells")] == approx([r for r, _ in changes])
+    assert len(cells(page, "moved-heads-1")) == sum(is_beyond for _, is_beyond in changes)
+
+
+def test_a_run_shows_its_speed_and_the_order_of_its_transitions(tab, demo):
+    page = tab.open(demo.page("changes-modular"))
+    sql = "select relative_distance_from_previous / 100 from movement_by_checkpoint where model = 'modular-addition'"
+    assert [row["speed"] for row in rows_of(page, "speed")] == approx(
+        [s for (s,) in fetch(sql, demo.warehouse)]
+    )
+    dots = marks(page, "transitions", "dots")
+    sql = "select half_step from transitions where model = 'modular-addition' and measure = 'train_accuracy'"
+    assert [(dot["half_step"],) for dot in dots if dot["curve"] == "train_accuracy"] == fetch(
+        sql, demo.warehouse
+    )
+    assert [dot["half_step"] for dot in dots] == sorted(dot["half_step"] for dot in dots)
+
+
+def test_runs_are_grouped_by_a_setting_and_set_against_an_outcome(tab, many):
+    page = tab.open(many.page("runs"))
+    lines = marks(page, "every-run", "lines")
+    rates = dict(fetch("select model, lr from settings", many.warehouse))
+    assert {(point["model"], float(point["level"])) for point in lines} == set(rates.items())
+    at = {
+        step: dict(fetch(f"select model, loss from log where step = {step}", many.warehouse))
+        for step in (1000, 2000)
+    }
+    (band,) = (b for b in marks(page, "groups", "bands") if (b["step"], b["level"]) == (1000, "0.001"))
+    losses = [loss for model, loss in at[1000].items() if rates[model] == 0.001]
+    assert (band["low"], band["high"]) == approx(
+        [np.mean(losses) + n * np.std(losses, ddof=1) for n in (-1, 1)]
+    )
+    dots = {dot["model"]: (dot["value"], dot["outcome"]) for dot in marks(page, "outcome", "dots")}
+    assert dots == {model: (at[1000][model], at[2000][model]) for model in rates}
+    assert (
+        f"r = {np.corrcoef(np.transpose(list(dots.values())))[0, 1]:.2f} over 20 runs"
+        in chart(page, "outcome").text_content()
+    )
+    measure, point, n_runs, *_ = cells(page, "correlations-1")[1]
+    page.locator("[data-panel=correlations-1] tbody tr").nth(1).click()
+    assert f"over {n_runs} runs" in chart(tab.drawn(), "outcome").text_content()
+    assert f"{measure.partition(' on ')[0]} at {point}" in chart(page, "outcome").text_content()
+
+
+def test_many_models_are_filtered_sorted_and_shown_a_screenful_at_a_time(tab, many):
+    def labels():
+        return [
+            text for text in chart(page, "r-q-by-depth").locator("text").all_text_contents() if "run-" in text
+        ]
+
+    page = tab.open(many.page("compare"))
+    assert labels() == [f"run-{n:03d}" for n in range(16)]
+    choose(tab, order="Mean r_q, highest first", **{"from": "17–20 of 20"})
+    ranked = fetch("select model from model_comparison order by mean_r_q desc", many.warehouse)
+    assert labels() == [model for (model,) in ranked[16:]]
+    choose(tab, only="lr 0.001", order="Grouped by seed")
+    assert labels() == [f"run-{2 + 5 * seed:03d} · {seed}" for seed in range(4)]
+    assert_rows_follow_sql(page, many.warehouse)
+
+
+def test_models_of_one_shape_share_their_pages_and_links_keep_the_model(tab, many):
+    page = tab.open(many.page("index"))
+    page.get_by_label("Filter the rows").first.fill("run-013")
+    page.get_by_role("region", name="Models").get_by_role("link", name="Heads").click()
+    for kind in ("Heads", "Training", "Dimensionality", "Changes"):
+        page.get_by_role("navigation", name="Pages").get_by_role("link", name=kind).click()
+        page.wait_for_url(f"**/{many.page(kind.lower()).name}#model=run-013")
+        assert tab.drawn().locator("h1:visible").inner_text() == "run-013"
+        assert_rows_follow_sql(page, many.warehouse)
+    page = tab.open(many.page("dimensionality"), "model=run-013")
+    assert {(bar["model"], bar["checkpoint"]) for bar in marks(page, "spectrum", "bars")} == {
+        ("run-013", "step2600")
+    }
+    page.locator(".switcher summary").click()
+    page.get_by_role("link", name="run-001").click()
+    page.locator("h1:visible", has_text="run-001").wait_for()
+    assert {bar["checkpoint"] for bar in marks(tab.drawn(), "spectrum", "bars")} == {"step2100"}
+    assert "2,100" in chart(page, "trajectory").text_content()
+
+
+def test_the_normalized_ratio_and_its_baseline(tab, study):
+    page = tab.open(study.page("dimensionality-wide"), "ratio=normalized")
+    noise = np.linalg.svd(np.random.default_rng(0).normal(size=(1200, 300)), compute_uv=False)
+    (random,) = (p for p in marks(page, "by-layer", "random") if (p["matrix"], p["layer"]) == ("W_in", 0))
+    assert random["by_chance"] == approx(noise.sum() ** 2 / (noise**2).sum() / 300, abs=0.002)
+    assert random["shown"] == approx(random["participation_ratio"] / 300)
+    assert "Random matrix" in chart(page, "by-layer").text_content()
+    page.get_by_label("Random baseline").uncheck()
+    assert (
+        not marks(tab.drawn(), "by-layer", "random")
+        and "Random" not in chart(page, "by-layer").text_content()
+    )
+
+
+def test_a_missing_panel_says_why(demo, study):
+    assert "Not shown: Against RoPE only. There is no rotation" in text_of(demo.page("heads-gpt2"))
+    assert "Not shown: Against RoPE only" not in text_of(demo.page("heads-pythia"))
+    assert "Not shown: Loss on the probe. The loss analyzer was not run" in text_of(
+        study.page("training-run")
+    )
+
+
+def test_a_narrow_window_keeps_the_heatmaps_names_and_a_printed_page_its_edges(tab, demo):
+    tab.page.set_viewport_size({"width": 340, "height": 700})
+    page = tab.open(demo.page("compare-pydoc-16x512"))
+    box = chart(page, "r-q-by-depth").bounding_box()
+    name = chart(page, "r-q-by-depth").get_by_text("SmolLM2-135M-Instruct").bounding_box()
+    assert 0 < box["x"] <= name["x"] and box["x"] + box["width"] <= 340
+    cropped = """() => Array.from(document.querySelectorAll("table, .chart > *, .scroller")).filter((element) =>
+        element.getBoundingClientRect().right > innerWidth || getComputedStyle(element).overflowY == "auto").length"""
+    for prefix in ("index", "heads-gpt2", "changes-smol"):
+        tab.page.set_viewport_size({"width": 1280, "height": 700})
+        page.emulate_media(media="screen")
+        tab.open(demo.page(prefix)).evaluate("dispatchEvent(new Event('beforeprint'))")
+        page.evaluate(
+            "panels.forEach((panel) => { panel.refresh = () => {} })"
+        )  # printing waits for no script
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 700, "height": 1000})
+        assert page.evaluate(cropped) == 0, prefix
