@@ -87,11 +87,12 @@ class Panel {
       this.table.follow(queries[0], this.clicks);
     } else {
       const isEmpty = !this.results.get(this.queries[0].name)?.rows.length;
-      if (variant) await (layout === this.layout ? this.update(params) : this.embed(variant.spec, params));
+      if (!isEmpty) await (layout === this.layout ? this.update(params) : this.embed(variant.spec, params));
+      this.layout = isEmpty ? undefined : layout;
       shortenGradientLinks(this.stage);
       this.say(isEmpty ? this.empty : "");
     }
-    Object.assign(this, { layout, content, variant, params });
+    Object.assign(this, { content, variant, params });
   }
 
   /** Vega marks the rows that it is given, so it gets copies. */

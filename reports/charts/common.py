@@ -176,9 +176,9 @@ def marks_key(entries: Mapping[str, tuple[str, str]], offset: int = 10, when: st
         7 * max(map(len, entries)) + 20,
         orient="bottom",
         offset=offset,
-        values={"expr": f"{when} ? {list(entries)} : []"},
+        labelExpr=f"{when} ? datum.value : ''",
         symbolStrokeWidth=1.2,
-        symbolOpacity=1,
+        symbolOpacity={"expr": f"{when} ? 1 : 0"},
     )
     shown: dict[str, Any] = {"field": "meaning", "type": "nominal", "title": None, "legend": key}
     nothing = values([{}]).transform_filter("false").mark_point(stroke=INK)

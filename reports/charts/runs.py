@@ -35,7 +35,6 @@ def palette(groups: Mapping[str, Sequence[str]], colours: Sequence[str], prefix:
     return {
         "levels": list(groups),
         "labels": labels,
-        "keyed": list(groups) if len(groups) <= MOST_IN_KEY else [],
         "colours": colours,
         "models": [model for models in groups.values() for model in models],
         "of": [place for place, models in enumerate(groups.values()) for _ in models],
@@ -50,7 +49,7 @@ def _colour(offset: int = 10) -> alt.Color:
         symbolOpacity=1,
         symbolType="circle",
         offset=offset,
-        values={"expr": "palette.keyed"},
+        symbolLimit=MOST_IN_KEY,
         labelExpr=label,
     )
     scale = listed_scale("palette.levels", "palette.colours[{}]", MOST_IN_KEY + 1)

@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 from eigenhouse.demo import grokking
+from eigenhouse.demo.toys import STUDY
 from eigenhouse.warehouse import check, connect
 
 
@@ -21,6 +22,7 @@ def test_toys_are_marked_and_every_model_has_its_family(rows):
         ("SmolLM2-135M", "pretrained", 1, None),
         ("SmolLM2-135M-Instruct", "pretrained", 1, None),
         ("gpt2", "pretrained", 1, None),
+        *((name, "two_learning_rates", 2, True) for name in sorted(STUDY)),
         ("modular-addition", "modulo_addition_1layer", 4, True),
         ("pythia-70m", "pretrained", 1, None),
         ("tiny-rope-lm", "tiny_language_model", 10, True),
@@ -33,6 +35,12 @@ def test_the_tuned_model_is_compared_with_its_base_exactly_and_by_sketches(rows)
         f"select relative_distance from model_distance('{base}', 'main', '{base}-Instruct', 'main')"
     )
     assert exact == pytest.approx(0.1, rel=0.05) and sketched == pytest.approx(exact, rel=0.06)
+
+
+def test_the_study_logs_every_step_and_groups_by_learning_rate(rows):
+    assert rows("select count(*) from study_log") == [(12,)]
+    grouped = "select setting_value, n_runs from curves_by_setting where setting = 'lr' and measure = 'loss'"
+    assert rows(grouped) == [(0.003, 3), (0.02, 3)]
 
 
 def test_the_warehouse_is_sound(demo_warehouse):

@@ -24,7 +24,8 @@ def cache(made, tmp_path, monkeypatch):
     """The user's cache, with a little of each toy run already trained."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     folder = toys.demo_folder()
-    shutil.copytree(made / toys.GROKKING, folder / toys.GROKKING)
+    for whole in (toys.GROKKING, "study"):
+        shutil.copytree(made / whole, folder / whole)
     shutil.copytree(
         made / toys.LANGUAGE_MODEL,
         folder / toys.LANGUAGE_MODEL,
@@ -53,21 +54,26 @@ def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub,
         ran = cli("demo", "--if-empty")
         assert ran.code == 0
         assert ran.err.startswith("Warning: The Hugging Face Hub is out of reach: going on without gpt2.")
-        assert len(models()) == 5
+        assert len(models()) == 11
         assert cli("demo", "--if-empty").out == ""
-    assert cli("demo", "--if-empty").out.endswith("2 stored, 2 up to date\n")
-    assert models() == {"modular-addition", "tiny-rope-lm", *(name.partition("/")[2] for name in STAND_INS)}
+    assert cli("demo", "--if-empty").out.endswith("3 stored, 4 up to date\n")
+    assert models() == {
+        "modular-addition",
+        "tiny-rope-lm",
+        *toys.STUDY,
+        *(name.partition("/")[2] for name in STAND_INS),
+    }
     hub.requests.clear()
     assert cli("demo", "--if-empty") == (0, "", "")
     assert not hub.requests
     remove("pythia-70m")
-    assert cli("demo").out.endswith("2 stored, 16 up to date\n")
+    assert cli("demo").out.endswith("3 stored, 36 up to date\n")
 
 
 def test_a_download_that_fails_is_left_for_later(hub, cli):
     hub.gated = True
     ran = cli("demo", "--if-empty")
-    assert (ran.code, len(models())) == (0, 5)
+    assert (ran.code, len(models())) == (0, 11)
     assert "Going on without gpt2" in ran.err
     hub.gated = False
     cli("demo", "--if-empty")
@@ -88,7 +94,7 @@ def test_an_interrupted_demo_is_finished_unless_the_user_has_moved_on(hub, cli, 
     ingest_model(made / GPT2, model="mine", only="weights")
     assert cli("demo", "--if-empty") == (0, "", "")
     remove("mine")
-    assert cli("demo", "--if-empty").out == "14 stored, 4 up to date\n"
+    assert cli("demo", "--if-empty").out == "35 stored, 4 up to date\n"
 
 
 def test_interrupted_training_starts_again(cache, monkeypatch):

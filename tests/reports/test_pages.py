@@ -26,8 +26,8 @@ pytestmark = pytest.mark.browser
 
 @pytest.fixture(scope="module")
 def many(tmp_path_factory):
-    """Twenty runs of one shape, which end at different steps."""
-    warehouse, runs = tmp_path_factory.mktemp("many") / "warehouse", study_suite(20)
+    """Runs of one shape, which end at different steps."""
+    warehouse, runs = tmp_path_factory.mktemp("many") / "warehouse", study_suite(21)
     publish_suite(warehouse, runs)
     log_study(warehouse, runs)
     return Built(warehouse, build_report(warehouse.with_name("out"), warehouse=warehouse).parent)
@@ -137,7 +137,7 @@ def test_runs_are_grouped_by_a_setting_and_set_against_an_outcome(tab, many):
     dots = {dot["model"]: (dot["value"], dot["outcome"]) for dot in marks(page, "outcome", "dots")}
     assert dots == {model: (at[1000][model], at[2000][model]) for model in rates}
     assert (
-        f"r = {np.corrcoef(np.transpose(list(dots.values())))[0, 1]:.2f} over 20 runs"
+        f"r = {np.corrcoef(np.transpose(list(dots.values())))[0, 1]:.2f} over 21 runs"
         in chart(page, "outcome").text_content()
     )
     measure, point, n_runs, *_ = cells(page, "correlations-1")[1]
@@ -154,7 +154,7 @@ def test_many_models_are_filtered_sorted_and_shown_a_screenful_at_a_time(tab, ma
 
     page = tab.open(many.page("compare"))
     assert labels() == [f"run-{n:03d}" for n in range(16)]
-    choose(tab, order="Mean r_q, highest first", **{"from": "17–20 of 20"})
+    choose(tab, order="Mean r_q, highest first", **{"from": "17–21 of 21"})
     ranked = fetch("select model from model_comparison order by mean_r_q desc", many.warehouse)
     assert labels() == [model for (model,) in ranked[16:]]
     choose(tab, only="lr 0.001", order="Grouped by seed")
