@@ -1,4 +1,4 @@
-"""Take the README's pictures of the demo's report: `python -m benchmarks.screenshots [REPORT]`."""
+"""Take the manual's pictures of the demo's report: `python -m benchmarks.screenshots [REPORT]`."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,8 @@ SHOTS = {
         "matrix=W_out&checkpoint=checkpoint_epoch_02000",
         "trajectory",
     ),
-    "heads.png": ("heads-smollm2-135m-*.html", "", "control"),
+    "heads.png": ("heads-gpt2-*.html", "layer=4&head=11&table=attention", "by-distance"),
+    "runs.png": ("runs.html", "", "groups"),
 }
 
 

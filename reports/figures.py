@@ -26,7 +26,7 @@ class Wanted(NamedTuple):
 def write_figures(draft: Draft, page: Page, content: Content, width: int, wanted: Wanted) -> Iterator[str]:
     """Write each model's charts, and yield their names. A chart with nothing to show is left out."""
     controls = content.controls
-    for model in page.models or [None]:
+    for model in page.subjects:
         for chart in (panel for panel in content.panels if isinstance(panel, Chart)):
             stem = f"{page.figure_stem(model)}-{chart.id}"
             for name, chosen in _views(chart, stem, {"model": model}, controls, wanted).items():

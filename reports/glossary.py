@@ -51,15 +51,15 @@ TERMS = {
     "type": Term(
         "Head types",
         "[Hh]ead types?",
-        "A head is position-dominated if |r| on PC0 is over 0.7 for both queries and keys, and content-focused "
-        "if both are under 0.3. It is Q- or K-positional if that side is over 0.7 and the other under 0.3. The "
-        "rest are mixed.",
+        "A head is position-dominated if |r| on PC0 is over 0.7 for both queries and keys, and "
+        "content-focused if both are under 0.3. It is Q- or K-positional if that side is over 0.7 and the "
+        "other under 0.3. The rest are mixed.",
     ),
     "eigengap": Term(
         "Eigengap",
         "[Ee]igengap|barely identified",
-        "How far a component’s variance stands from the nearest one’s, as a share of its own. Under 0.1 it is barely "
-        "identified: another text could give another direction, and another correlation.",
+        "How far a component’s variance stands from the nearest one’s, as a share of its own. Under 0.1 it "
+        "is barely identified: another text could give another direction, and another correlation.",
     ),
     "plasticity": Term(
         "Plasticity",
@@ -70,9 +70,10 @@ TERMS = {
     "ratio": Term(
         "Participation ratio",
         "[Pp]articipation ratio",
-        "The number of dimensions that a matrix really uses: (Σs)² / Σs² of its singular values s. It is 1 if "
-        "one direction dominates, and the matrix’s smaller side if all are equal. Normalized, it is a share of "
-        "that side. It depends on shape, so compare it with that of a random matrix of the same shape.",
+        "The number of dimensions that a matrix really uses: (Σs)² / Σs² of its singular values s. It is 1 "
+        "if one direction dominates, and the matrix’s smaller side if all are equal. Normalized, it is a "
+        "share of that side. It depends on shape, so compare it with that of a random matrix of the same "
+        "shape.",
     ),
     "residual": Term(
         "Rank of the residual stream",
@@ -97,7 +98,8 @@ TERMS = {
     "toy": Term(
         "Toys",
         "toys",
-        "A model whose note starts with the word Toy shows how a chart works. It is no evidence about real models.",
+        "A model whose note starts with the word Toy shows how a chart works. It is no evidence about real "
+        "models.",
     ),
 }
 _WORDS = "|".join(f"(?P<{key}>{term.pattern})" for key, term in TERMS.items())

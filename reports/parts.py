@@ -127,6 +127,11 @@ class Page:
         return file_stem(self.kind, *self.models, self.probe)
 
     @property
+    def subjects(self) -> Sequence[str | None]:
+        """Its models, or one None if it is about no single model."""
+        return self.models or (None,)
+
+    @property
     def file(self) -> str:
         return f"{self.stem}.html"
 

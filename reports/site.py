@@ -61,7 +61,7 @@ class Site:
             name for panel in described.values() for query in panel["queries"] for name in query["sql"][1::2]
         }
         document = {
-            "stems": {model or "": page.figure_stem(model) for model in page.models or [None]},
+            "stems": {model or "": page.figure_stem(model) for model in page.subjects},
             "paperWidth": self._paper_width,
             "about": content.about,
             "controls": [_described(control, control.name in in_sql) for control in content.controls],

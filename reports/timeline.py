@@ -67,7 +67,7 @@ def timeline(
 
 def _round_up(number: float) -> int:
     """Return the next of 1, 2, 5, 10, 20 and so on."""
-    return next(m * 10**power for power in itertools.count() for m in (1, 2, 5) if m * 10**power >= number)
+    return next(n for power in itertools.count() for m in (1, 2, 5) if (n := m * int(10**power)) >= number)
 
 
 def _round_steps(spacing: str, last: int, least: float, at: Callable[[float], float]) -> list[_Tick]:

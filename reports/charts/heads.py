@@ -64,7 +64,7 @@ def head_map(measure: Measure | None, grid: str = "grid", marked: str = "") -> S
     """Return a cell for each head, coloured by `measure` or else by type.
 
     The control `grid` has the numbers of layers and heads. Heads in the dataset `marked` get a dot. If that
-    has a meaning, it is in the key; otherwise the dots, like the outline of the chosen head, are for the screen.
+    has a meaning, it is in the key; otherwise the dots, like the chosen head's outline, are not printed.
     """
     axis = alt.Axis(labelOverlap=True)
     x = alt.X("layer:O", title="Layer", scale=alt.Scale(domain={"expr": f"sequence({grid}[0])"}), axis=axis)

@@ -50,7 +50,7 @@ def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
 
 
 def _is_needed(model: Model, key: JobKey) -> bool:
-    return key.model == model.name or key[:2] in (pair[1:] for pair in model.pairs)
+    return key.model == model.name or any(key[:2] == pair[1:] for pair in model.pairs)
 
 
 def _content(models: Sequence[Model], everyone: Sequence[Model], reader: Reader) -> Content:
@@ -126,11 +126,12 @@ def _transitions(reader: Reader, of_model: Callable[..., Query]) -> Chart:
     source = (
         f"(\n    select *, count(*) over (partition by model, measure, matrix) > 1 as is_shared\n"
         f"    from transitions where {wanted}\n"
-        "    qualify row_number() over (partition by model order by net_share desc, source, measure, probe, matrix)"
-        f" <= {_MOST_TRANSITIONS}\n)"
+        "    qualify row_number() over (partition by model order by net_share desc, source, measure, probe, "
+        f"matrix) <= {_MOST_TRANSITIONS}\n)"
     )
     query = of_model(
-        f"model, {_LABEL} as curve, phase, half_step, half_checkpoint, previous_step, first_value, last_value, net_share",
+        f"model, {_LABEL} as curve, phase, half_step, half_checkpoint, previous_step, first_value, "
+        "last_value, net_share",
         source,
         ["coalesce(half_step::varchar, half_checkpoint) is not null"],
         "phase_place, half_step, natural_order(half_checkpoint), curve",

@@ -14,7 +14,7 @@ from eigenhouse.reports.pages.reasons import NO_GEOMETRY, NO_ROPE
 from eigenhouse.reports.pages.sharing import Last, at
 from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, always, variants
 from eigenhouse.reports.provenance import unlike_probes
-from eigenhouse.reports.queries import Match, Query, equal, same, select
+from eigenhouse.reports.queries import Match, Query, equal, literal, same, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.warehouse.jobs import JobKey
 
@@ -28,6 +28,10 @@ _ROLES = {
 _FORECASTS = {"rope_only_r_q": "r_q", "rope_only_r_k": "r_k", "rope_only_explained_variance": "PC0 variance"}
 _SHOWN = Match("model", "models", many=True)
 _NOT_THESE = "None of the models that are shown has this."
+_LATEST = """(model, checkpoint) in (
+        select model, arg_max(checkpoint, ordinal) from jobs inner join checkpoints using (model, checkpoint)
+        where {} group by model
+    )"""
 _Select = Callable[..., Query]
 _chart = partial(Chart, about=["probe"], empty=_NOT_THESE)
 
@@ -56,10 +60,7 @@ def _is_among(jobs: set[tuple[str, str, str | None]], key: JobKey) -> bool:
 
 def _at_last(table: str, where: Sequence[str]) -> _Select:
     """Return `select` for the models that are shown. Its SQL finds their last checkpoints in `table`."""
-    latest = (
-        "(model, checkpoint) in (\n        select model, arg_max(checkpoint, ordinal) from jobs inner join checkpoints"
-        f" using (model, checkpoint)\n        where {' and '.join([f'list_contains(tables, {table!r})', *where])} group by model\n    )"
-    )
+    latest = _LATEST.format(" and ".join([f"list_contains(tables, {literal(table)})", *where]))
 
     def query(columns: str, view: str, order: str, *more: str, matches: Sequence[Match] = ()) -> Query:
         conditions = [*where, latest, *more]

@@ -24,7 +24,8 @@ _CLEAREST = """
 select role, count(*) over (partition by role) as n_heads, layer, head, score,
     student_t_95(n_sequences - 1) * case role
         when 'previous_token' then previous_token_se when 'induction' then induction_se
-        when 'duplicate_token' then duplicate_token_se when 'same_token' then same_token_se else first_token_se
+        when 'duplicate_token' then duplicate_token_se when 'same_token' then same_token_se
+        else first_token_se
     end as margin
 from head_roles inner join head_attention using (model, checkpoint, probe, layer, head)
 inner join probes using (model, checkpoint, probe)
@@ -130,7 +131,8 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
             (most,) = reader.rows(f"from changes_by_matrix {moved}")
             text = (
                 f"From {pair.base_model} to {model.label}, the weights’ relative change is "
-                f"{_percent(whole['relative_change'])}. {most['matrix']} moved most, by {_percent(most['relative_change'])}."
+                f"{_percent(whole['relative_change'])}. {most['matrix']} moved most, by "
+                f"{_percent(most['relative_change'])}."
             )
             caveats = [f"{whole['n_left_out']:,} of its matrices could not be compared."] * bool(
                 whole["n_left_out"]
@@ -142,8 +144,9 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
                 )
                 if heads["tested"]:
                     text += (
-                        f" On {probe}, the correlations with position of {heads['n']:,} of {heads['tested']:,} "
-                        f"heads changed beyond noise; the median head’s r_q moved by {decimal(heads['usual'], 3)}."
+                        f" On {probe}, the correlations with position of {heads['n']:,} of "
+                        f"{heads['tested']:,} heads changed beyond noise; the median head’s r_q moved by "
+                        f"{decimal(heads['usual'], 3)}."
                     )
             yield Finding(text, model.is_toy, "changes", model.name, caveats=caveats)
 
@@ -209,7 +212,8 @@ def _rotation(rows: Sequence[Row]) -> Iterator[str]:
     for row in sorted(controlled, key=lambda row: (is_lopsided(row), row["measured_r_q"]))[-1:]:
         r_q, control_q, r_k, control_k = (decimal(row[column]) for column in columns)
         yield (
-            f"Rotation alone would give {control_q} in {row['label']}, against {r_q} measured in the same heads. "
+            f"Rotation alone would give {control_q} in {row['label']}, against {r_q} measured in the same "
+            "heads. "
             + ("It explains the queries but not the keys, where" if is_lopsided(row) else "For the keys")
             + f" it would give {control_k} against {r_k}."
         )

@@ -26,7 +26,8 @@ with found as (
         list(measure) as measures
     from head_measures group by all
 )
-select model, layer, head, measures, n_layers, n_heads, coalesce(kv_head, head // (n_heads // n_kv_heads)) as kv_head
+select model, layer, head, measures, n_layers, n_heads,
+    coalesce(kv_head, head // (n_heads // n_kv_heads)) as kv_head
 from found inner join checkpoints using (model, checkpoint)
 left join (from qk_pca where pc = 0) using (model, checkpoint, layer, head)
 order by strength desc nulls last, layer, head
@@ -76,7 +77,7 @@ def _content(last: Last, probe: str | None, reader: Reader) -> Content:
         *_tables(measures, on_probe),
         *([_top(equal(probe=probe), _TOP if len(last) == 1 else _TOP_OF_MANY)] if probe else []),
     ]
-    offered = {table.when["table"][0]: table.title for table in tables if isinstance(table, Table)}
+    offered = {table.id: table.title for table in tables if isinstance(table, Table)}
     if not next(iter(last)).checkpoints("head_pca", probe):
         offered.pop("top", None)
     sections = [

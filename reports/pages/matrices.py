@@ -22,8 +22,8 @@ _MEMBERS = {
     "mlp": ("W_in", "W_gate", "W_out", "W_router"),
 }
 _STORED = """
-select matrix, layer, max(head) + 1 as n_stored, count(head) as n_spectra, list(distinct model) filter (is_update) as updated,
-    max(n_heads // n_kv_heads) as n_sharing
+select matrix, layer, max(head) + 1 as n_stored, count(head) as n_spectra,
+    list(distinct model) filter (is_update) as updated, max(n_heads // n_kv_heads) as n_sharing
 from weight_spectra inner join checkpoints using (model, checkpoint)
 group by all
 """

@@ -73,7 +73,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
     yield _chart(
         "joint",
         "Joint components",
-        "Queries and keys share one PCA. A barely identified component may come out differently on another text.",
+        "Queries and keys share one PCA. A barely identified component may come out differently on another "
+        "text.",
         always(charts.joint_components()),
         [_of_head(columns, "qk_pca", where, "head, pc")],
         missing="Queries and keys were not fitted together here.",

@@ -178,7 +178,7 @@ def _heads(reader: Reader, compared: dict[tuple[str, str], str]) -> Section:
             columns, call, [BEYOND_NOISE], "greatest(abs(r_q_change), abs(r_k_change)) desc, layer, head"
         )
         (found,) = reader.rows(f"select count_if({BEYOND_NOISE}) as n, count(q_value) as tested from {call}")
-        guide = f"{found['n']:,} of the {found['tested']:,} heads that have errors. The largest changes come first."
+        guide = f"{found['n']:,} of the {found['tested']:,} heads that have errors, largest first."
         none = f"On {probe}, none of the {found['tested']:,} heads that have errors changed beyond noise."
         tables.append(
             Table(f"moved-heads-{number}", title, guide, moved, _MOVED_HEADS, when=when, missing=none)
@@ -188,7 +188,8 @@ def _heads(reader: Reader, compared: dict[tuple[str, str], str]) -> Section:
     chart = Chart(
         "head-changes",
         "Change in each head’s correlation with position",
-        "These are on PC0, after its sign is aligned with the base’s. A change can be beyond noise and small.",
+        "These are on PC0, after its sign is aligned with the base’s. A change can be beyond noise and "
+        "small.",
         always(spec),
         queries,
         controls=[choice("side", "Show", labelled(_SIDES)), hidden("heads_grid", [Option(grid)])],

@@ -24,8 +24,10 @@ _Doubles = NDArray[np.float64]
 
 def path_panel(reader: Reader, models: Sequence[Model]) -> Chart | Absent:
     long = [model for model in models if len(model.checkpoints("weight_spectra")) >= _FEWEST_CHECKPOINTS]
+    if not long:
+        return Absent(_TITLE, _TOO_FEW)
     queries, shares, n_left_out = [], {}, 0
-    every = reader.table(_distances([f"model in ({literal(names(long))})"])) if long else None
+    every = reader.table(_distances([f"model in ({literal(names(long))})"]))
     for model in long:
         pairs = every.filter(pc.field("model") == model.name)
         n = math.isqrt(len(pairs))

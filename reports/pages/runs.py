@@ -132,8 +132,8 @@ def _every_run(metadata: Metadata, curves: dict[str, Curve]) -> Chart:
     return Chart(
         "every-run",
         "Every run",
-        "Point at a line to name its run. Logs are at their own steps, thinned so that spikes survive. An axis "
-        "of steps leaves out checkpoints that have none, and draws each phase as a line of its own.",
+        "Point at a line to name its run. Logs are at their own steps, thinned so that spikes survive. An "
+        "axis of steps leaves out checkpoints that have none, and draws each phase as a line of its own.",
         _drawn(charts.every_run, {axis: [axis] for axis in charts.AXES}),
         queries,
         half=True,
@@ -158,8 +158,8 @@ def _groups(metadata: Metadata) -> Chart | Absent:
     return Chart(
         "groups",
         title,
-        "Runs meet at the steps of their checkpoints, where a log gives its last value. Each point is over the "
-        "runs that were saved at that step, and one run alone has no band.",
+        "Runs meet at the steps of their checkpoints, where a log gives its last value. Each point is over "
+        "the runs that were saved at that step, and one run alone has no band.",
         _drawn(charts.groups, {"linear": ["linear", "even"], "log": ["log"]}),
         [query],
         half=True,
@@ -241,8 +241,8 @@ def _outcomes(
         yield Table(
             f"correlations-{number}",
             f"What goes with {name}",
-            f"The {_TOP} strongest correlations across runs; click one to draw it. Among many measures and few "
-            "runs, some are high by chance.",
+            f"The {_TOP} strongest correlations across runs; click one to draw it. Among many measures and "
+            "few runs, some are high by chance.",
             select(columns, call, whole, f"round(abs(r), 9) desc, curve, point limit {_TOP}"),
             headings,
             ["curve", "point"],

@@ -1,7 +1,7 @@
 -- What does each logged curve look like? The rows of `logged_metrics`, thinned for drawing. Each curve is cut
 -- into about `n_buckets` stretches, with more at its start. Each keeps its lowest and highest value and one
 -- that is not finite, so spikes and gaps survive. `n_values` is the number of values before thinning, and
--- `place` is the step on the scale of `checkpoints.ordinal`: 2.5 is halfway from checkpoint 2 to checkpoint 3.
+-- `place` is the step on the scale of `checkpoints.ordinal`: 2.5 is halfway from checkpoint 2 to the next.
 -- It is NULL for a log that joins no checkpoint.
 create macro logged_curves(n_buckets := 250) as table  -- noqa: disable=LT02
 with numbered as (
@@ -55,7 +55,7 @@ saves as (
     group by all
 ),
 
--- What was logged before the first checkpoint or after the last gets nearly half a place, so phases never meet.
+-- What was logged before the first checkpoint or after the last gets nearly half a place.
 knots as (
     select * exclude (first_step, last_step) from saves
     union all
@@ -64,7 +64,7 @@ knots as (
         model,
         log_phase,
         first_step,
-        min(place) - 0.48
+        min(place) - 0.48 as place
     from saves
     group by all
     having first_step < min(step)
@@ -74,7 +74,7 @@ knots as (
         model,
         log_phase,
         last_step,
-        max(place) + 0.48
+        max(place) + 0.48 as place
     from saves
     group by all
     having last_step > max(step)

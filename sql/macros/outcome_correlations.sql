@@ -8,7 +8,8 @@ with results as (
         model,
         case
             when is_ambiguous
-                then error(outcome || ' ends differently in two tables or phases of ' || model || '. Rename one.')
+                then error(outcome || ' ends differently in two tables or phases of ' || model
+                || '. Rename one.')
             else value
         end as result
     from model_outcomes

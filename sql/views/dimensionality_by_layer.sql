@@ -5,8 +5,8 @@
 --   n_matrices: Number of matrices that the means are over.
 --   mean_participation_ratio: Mean effective number of dimensions.
 --   mean_normalized_participation_ratio: Mean participation ratio as a share of the matrix's smaller side.
---   random_participation_ratio, random_share: The same two means for Gaussian
---     matrices of these shapes; NULL for circuits and updates.
+--   random_participation_ratio: That of Gaussian matrices of these shapes; NULL for circuits and updates.
+--   random_share: That as a share of the smaller side.
 --   matrix_key: `matrix` and `layer` as one text that is never NULL, to join on.
 create view dimensionality_by_layer as
 select
@@ -18,9 +18,8 @@ select
     avg(participation_ratio) as mean_participation_ratio,
     avg(normalized_participation_ratio) as mean_normalized_participation_ratio,
     matrix_key(matrix, layer, null, null) as matrix_key,
-    avg(random_participation_ratio) as random_participation_ratio,
-    avg(weight_metrics.random_participation_ratio / least(n_rows, n_cols))
-        as random_share
+    avg(random_participation_ratio / least(n_rows, n_cols)) as random_share,
+    avg(random_participation_ratio) as random_participation_ratio
 from weight_metrics
 group by model, checkpoint, matrix, layer
 order by model, checkpoint, matrix, layer;

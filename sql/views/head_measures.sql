@@ -41,7 +41,7 @@ of_matrices as (
         layer,
         head,
         matrix,
-        'pr_' as prefix,
+        'pr_' as kind,
         participation_ratio as value
     from weight_spectra
     where head is not null and is_update is not true
@@ -52,7 +52,7 @@ of_matrices as (
         layer,
         head,
         matrix,
-        'moved_' as prefix,
+        'moved_' as kind,
         relative_distance_from_first as value
     from weight_movement
     where head is not null and checkpoint <> first_checkpoint and is_update is not true
@@ -63,7 +63,7 @@ of_matrices as (
         layer,
         head,
         matrix,
-        'changed_' as prefix,
+        'changed_' as kind,
         min(relative_change) as value
     from weight_changes
     where head is not null
@@ -78,10 +78,10 @@ of_weights as (
         checkpoint,
         layer,
         head,
-        prefix || lower(matrix[3:]) as measure,
+        kind || lower(matrix[3:]) as measure,
         value,
-        (1 + max(head) over (partition by model, checkpoint, layer, prefix))
-        // (1 + max(head) over (partition by model, checkpoint, layer, prefix, matrix)) as n_sharing
+        (1 + max(head) over (partition by model, checkpoint, layer, kind))
+        // (1 + max(head) over (partition by model, checkpoint, layer, kind, matrix)) as n_sharing
     from of_matrices
     where matrix in ('W_Q', 'W_K', 'W_V', 'W_O', 'W_QK', 'W_OV')
 ),

@@ -78,7 +78,7 @@ def cells(page, panel):
 
 
 def try_every_selector(tab, warehouse, most=3):
-    """Set each selector to some of its options, last selectors first, and check every panel against its SQL."""
+    """Set each selector to some of its options, the last first, and check every panel against its SQL."""
     for select in tab.page.locator("select").all()[::-1]:
         n_options = select.locator("option").count() if select.is_enabled() else 0
         for index in sorted({*range(1, n_options, max(1, n_options // most)), *range(n_options)[-1:]}):

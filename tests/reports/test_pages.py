@@ -68,8 +68,8 @@ def test_two_clicks_find_the_head_of_lowest_rank(tab, demo):
         ("pr_k", "select layer, head, pr_k from head_profile where {}"),
         (
             "moved_v",
-            "select layer, 2 * head + n, relative_distance_from_first from weight_movement, range(2) as r (n) "
-            "where {} and matrix = 'W_V'",
+            "select layer, 2 * head + n, relative_distance_from_first from weight_movement, range(2) as r "
+            "(n) where {} and matrix = 'W_V'",
         ),
     ],
 )
@@ -86,7 +86,8 @@ def test_the_map_takes_any_measure(tab, demo, colour, sql):
 
 def test_the_heads_that_lead_the_table_have_sampled_tokens(tab, study):
     page = tab.open(study.page("heads-run"))
-    sql = "select distinct layer::text, head::text from qk_projections where model = 'run' and checkpoint = 'step143000'"
+    at = "model = 'run' and checkpoint = 'step143000'"
+    sql = f"select distinct layer::text, head::text from qk_projections where {at}"
     sampled = fetch(sql, study.warehouse)
     assert {tuple(row[:2]) for row in cells(page, "position")[: len(sampled)]} == set(sampled)
     assert rows_of(page, "pc0-pc1")
@@ -108,7 +109,8 @@ def test_a_pair_shows_where_the_weights_moved_and_which_heads_changed(tab, demo)
 
 def test_a_run_shows_its_speed_and_the_order_of_its_transitions(tab, demo):
     page = tab.open(demo.page("changes-modular"))
-    sql = "select relative_distance_from_previous / 100 from movement_by_checkpoint where model = 'modular-addition'"
+    sql = "select relative_distance_from_previous / 100 from movement_by_checkpoint"
+    sql += " where model = 'modular-addition'"
     assert [row["speed"] for row in rows_of(page, "speed")] == approx(
         [s for (s,) in fetch(sql, demo.warehouse)]
     )
@@ -210,8 +212,9 @@ def test_a_narrow_window_keeps_the_heatmaps_names_and_a_printed_page_its_edges(t
     box = chart(page, "r-q-by-depth").bounding_box()
     name = chart(page, "r-q-by-depth").get_by_text("SmolLM2-135M-Instruct").bounding_box()
     assert 0 < box["x"] <= name["x"] and box["x"] + box["width"] <= 340
-    cropped = """() => Array.from(document.querySelectorAll("table, .chart > *, .scroller")).filter((element) =>
-        element.getBoundingClientRect().right > innerWidth || getComputedStyle(element).overflowY == "auto").length"""
+    cropped = """() => Array.from(document.querySelectorAll("table, .chart > *, .scroller")).filter(
+        (it) => it.getBoundingClientRect().right > innerWidth || getComputedStyle(it).overflowY == "auto"
+    ).length"""
     for prefix in ("index", "heads-gpt2", "changes-smol"):
         tab.page.set_viewport_size({"width": 1280, "height": 700})
         page.emulate_media(media="screen")
