@@ -87,8 +87,8 @@ def test_a_head_has_the_measures_of_the_keys_that_it_shares_in_its_own_layer():
     rows = [spectrum("W_Q", [1], layer=layer, head=n) for layer in (0, 1) for n in range(4)]
     rows += [spectrum("W_K", [1] * (n + 2), layer=0, head=n) for n in range(2)]
     put(weight_spectra=[*rows, spectrum("W_K", [1] * 5, layer=1, head=0)])
-    sql = "select layer, list(value order by head) from head_measures where measure = 'pr_k' group by 1 order by 1"
-    assert fetch(sql) == [(0, [2, 2, 3, 3]), (1, [5, 5, 5, 5])]
+    sql = "select layer, list(value order by head) from head_measures where measure = 'pr_k'"
+    assert fetch(f"{sql} group by 1 order by 1") == [(0, [2, 2, 3, 3]), (1, [5, 5, 5, 5])]
 
 
 def test_a_head_that_was_compared_with_two_bases_has_no_one_change():
