@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLDEST := build/oldest
 PACKAGES := cli demo ingest reports sql warehouse
+PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 QUICK := tests/compatibility tests/sql tests/ingest/engine \
 	$(patsubst %,tests/ingest/activations/test_%.py,attention geometry results statistics)
 
@@ -20,7 +21,7 @@ report: install
 	$(BIN)/eigenhouse report
 
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
 
 quick: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not hub and not browser' $(QUICK)
@@ -35,7 +36,7 @@ oldest:
 		| grep -v '^torch=' > $(OLDEST)/pins.txt
 	grep '^torch=' constraints.txt >> $(OLDEST)/pins.txt
 	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[dev]'
-	$(OLDEST)/bin/python -m pytest $(ONLY)
+	$(OLDEST)/bin/python -m pytest $(PARALLEL) $(ONLY)
 
 lint: install types
 	$(BIN)/ruff check .
