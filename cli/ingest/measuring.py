@@ -12,7 +12,9 @@ import typer
 from eigenhouse.cli.command import Command
 
 _ANALYZER = typer.Option(
-    help="Also run this analyzer, or all; repeatable. Naming a default one runs only those named."
+    help="Add an analyzer, such as attention, or `all` for every one; repeatable. position_pca and "
+    "effective_dimensionality run by default. If you name either of those two, only the analyzers that you "
+    "name are run."
 )
 
 
