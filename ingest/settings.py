@@ -41,9 +41,8 @@ class Use:
     """What a setting's type does not say."""
 
     affects: tuple[str, ...] = ()  # of a shared setting: "weights" or "activations", if it changes their rows
-    always: bool = (
-        False  # in fingerprints even at its default, as release 1 had it. Never set it on a new one
-    )
+    # In fingerprints even at its default, as release 1 had it. Never set it on a new setting.
+    always: bool = False
     typed: Any = None  # the flag's type, if it is not the setting's
     metavar: str | None = None
 

@@ -14,14 +14,15 @@ from eigenhouse.warehouse.store import Listing, Store
 
 _Place = tuple[str | None, str | None]  # a model and a checkpoint
 # Each part of `warnings` takes DuckDB some tens of milliseconds, so those that can find nothing are not run.
-_COMPARING: tuple[str, ...] = (
+_COMPARING = (
     "repeated_weights",
     "changed_probes",
     "changed_matrices",
     "changed_shapes",
     "unlike_probes",
+    "restarts",
+    "gaps",
 )
-_COMPARING += ("restarts", "gaps")
 _OF_METADATA = ("unjoined_tables",)
 
 

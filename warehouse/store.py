@@ -3,7 +3,6 @@
     eigenhouse.json                         the format version
     data/RANDOM.parquet                     immutable rows
     project.json                            the title, views and pages of a project
-    demo-unfinished.json                    there until a demo has stored everything
     jobs/MODEL/CHECKPOINT-JOB.json          manifests
     index/MODEL.jsonl                       copies of the manifests, for speed
     labels/MODEL.json                       phases, steps and notes

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from eigenhouse.ingest.analyzers.interface import (
-    Analyzer,
-)
+from eigenhouse.ingest.analyzers.interface import Analyzer
 from eigenhouse.ingest.analyzers.options import Options, named_analyzers, optional_analyzers
 from eigenhouse.ingest.analyzers.registry import DEFAULT_ANALYZERS
 from eigenhouse.ingest.models.live import LiveModel

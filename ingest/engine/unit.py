@@ -121,16 +121,12 @@ class Request:
     units: Sequence[Unit]
     force: bool = False
     is_run: bool = False  # checkpoints in training order, of which a broken one is recorded and skipped
-    rehearse: bool = (
-        False  # compute everything once before storing anything, so that one bad file stores none
-    )
+    rehearse: bool = False  # compute it all before storing any, so that one bad file stores nothing
     origin: str | None = None  # of a run: its folder or repo
     restarted: bool = False  # its folder shows that the run began again
     phases: Sequence[str] = ()  # these come first, in this order,
     last_phases: Sequence[str] = ()  # and these last
-    other_steps: Mapping[str, int] = field(
-        default_factory=dict
-    )  # of checkpoints that were seen and not taken
+    other_steps: Mapping[str, int] = field(default_factory=dict)  # of checkpoints seen and not taken
     vanished: Sequence[str] = ()  # checkpoints that once failed and are no longer in the source
     family: str | None = None  # None leaves this and the note as they are
     note: str | None = None  # empty to clear it

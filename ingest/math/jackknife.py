@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from eigenhouse.ingest.math.moments import Floats
 
 # Each group costs one more eigendecomposition a head. With 8, two standard errors span 91% of Student's t.
+# `sql/internal/mean_by_group.sql` spells out as many, and would ignore any more.
 MAX_GROUPS = 8
 MIN_GROUPS = 4
 

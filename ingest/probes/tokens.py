@@ -14,11 +14,7 @@ import numpy as np
 from eigenhouse.ingest.foreign import explained, quiet
 from eigenhouse.ingest.options import ProbeOptions
 from eigenhouse.ingest.probes.columns import Renderer, Turns
-from eigenhouse.ingest.probes.identity import (
-    ProbeIdentity,
-    ProbeInput,
-    default_text,
-)
+from eigenhouse.ingest.probes.identity import ProbeIdentity, ProbeInput, default_text
 from eigenhouse.ingest.probes.texts import read_pieces
 from eigenhouse.ingest.probes.token_ids import Ids
 from eigenhouse.ingest.progress import log

@@ -13,11 +13,7 @@ from eigenhouse.ingest.models.architectures.running import position_table_length
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.models.running.configs import load_config
 from eigenhouse.ingest.options import ModelOptions
-from eigenhouse.ingest.probes.identity import (
-    ProbeInput,
-    identify_probe,
-    locate_probe,
-)
+from eigenhouse.ingest.probes.identity import ProbeInput, identify_probe, locate_probe
 from eigenhouse.ingest.probes.repeated import repeated_ids
 from eigenhouse.ingest.probes.token_ids import Ids, open_ids, unpad
 from eigenhouse.ingest.probes.tokens import WITHOUT_TOKENIZER, Tokens, load_tokenizer, tokenize
