@@ -42,9 +42,8 @@ def is_outdated(job: Manifest, source: Source, options: Options) -> bool:
 
 def _read_wrongly(job: Manifest, source: Source, options: Options) -> bool:
     said = dict(job.findings)
-    if options.random_init is not None or not said.keys() & {*_UNKNOWN, "adapter_update"}:
-        return "unknown_layout" in said and _has_become_known(job)
-    if (held := _at_hand(source)) is None:
+    is_in_doubt = options.random_init is None and said.keys() & {*_UNKNOWN, "adapter_update"}
+    if not is_in_doubt or (held := _at_hand(source)) is None:
         return "unknown_layout" in said and _has_become_known(job)
     from eigenhouse.ingest.models.architectures.layouts import ROLES
     from eigenhouse.ingest.models.weights import open_as_asked, remarks

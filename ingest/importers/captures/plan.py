@@ -54,8 +54,7 @@ class Plan:
     split: Split
     files: dict[Head, list[str]]
     facts: CheckpointFacts
-    filters: Filters
-    log_uniform: bool = False  # by the saver's own account
+    log_uniform: bool  # by the saver's own account
 
     @property
     def origin(self) -> str:
@@ -93,6 +92,4 @@ def make_plan(source: Source, wanted_split: str | None, filters: Filters, given:
         facts = replace(read_state(state, split), **counts)
     check_counts(list(files), facts)
     chosen = {head: files[head] for head in choose_heads(list(files), filters, facts)}
-    return Plan(
-        source, split, chosen, facts, filters, state is not None and favours_early_positions(state, split)
-    )
+    return Plan(source, split, chosen, facts, state is not None and favours_early_positions(state, split))

@@ -139,7 +139,7 @@ def _slab(tensor: Tensor, number: int) -> Tensor:
 
 def _in_halves(tensor: Tensor, d_head: int) -> Tensor:
     """Put each head's rows in transformers' order: the first of every rotating pair, then the second."""
-    return tensor.with_rows("", np.arange(tensor.shape[0]).reshape(-1, d_head // 2, 2).swapaxes(1, 2).ravel())
+    return tensor.with_rows(np.arange(tensor.shape[0]).reshape(-1, d_head // 2, 2).swapaxes(1, 2).ravel())
 
 
 def _mlp_parts(tensor: Tensor, form: Form, expert: int | None) -> Iterator[tuple[str, int | None, Tensor]]:
@@ -157,9 +157,9 @@ def _mlp_parts(tensor: Tensor, form: Form, expert: int | None) -> Iterator[tuple
             first = index * height
             span = slice(index, None, n_parts) if form.interleaved else slice(first, first + height)
             if form.transposed:
-                part = whole.with_columns("", span)
+                part = whole.with_columns(span)
             elif form.interleaved:
-                part = whole.with_rows("", np.arange(n_out)[span])
+                part = whole.with_rows(np.arange(n_out)[span])
             else:
                 part = whole.part("", first * whole.shape[1], (height, whole.shape[1]))
             taken = f"{index}::{n_parts}" if form.interleaved else f"{first}:{first + height}"

@@ -74,23 +74,23 @@ class Tensor:
         width = self.shape[-1]
         return self.read(first * width, last * width).reshape(-1, width)
 
-    def with_rows(self, label: str, numbers: NDArray[np.intp]) -> Tensor:
+    def with_rows(self, numbers: NDArray[np.intp]) -> Tensor:
         """Return the matrix whose rows are these of this one's."""
-        name, shape = self.name + label, (len(numbers), self.shape[1])
+        shape = (len(numbers), self.shape[1])
         if (factors := self.factors) is not None:
-            return product(name, shape, lambda: (factors()[0][numbers], factors()[1]))
+            return product(self.name, shape, lambda: (factors()[0][numbers], factors()[1]))
 
         def rows(first: int, last: int) -> Floats:
             wanted = numbers[first:last]
             return np.asarray(self.rows(wanted.min(), wanted.max() + 1)[wanted - wanted.min()])
 
-        return replace(self, name=name, shape=shape, read=by_rows(shape, rows), address=None)
+        return replace(self, shape=shape, read=by_rows(shape, rows), address=None)
 
-    def with_columns(self, label: str, columns: slice) -> Tensor:
+    def with_columns(self, columns: slice) -> Tensor:
         """Return the matrix whose columns are these of this one's."""
         shape = (self.shape[0], len(range(self.shape[1])[columns]))
         read = by_rows(shape, lambda first, last: self.rows(first, last)[:, columns])
-        return replace(self, name=self.name + label, shape=shape, read=read, address=None)
+        return replace(self, shape=shape, read=read, address=None)
 
     def tall_blocks(self) -> Iterator[Floats]:
         """Yield `[1, rows, columns]` blocks of the matrix, or of its transpose if that is the taller."""
