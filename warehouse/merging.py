@@ -15,7 +15,11 @@ from eigenhouse.warehouse.labels import Labels, labels_of
 from eigenhouse.warehouse.manifest import DataFile, Manifest
 from eigenhouse.warehouse.merged_jobs import Arrival, is_equal, narrowed_metadata, rivals_of
 from eigenhouse.warehouse.merged_labels import Chooser, merged_labels
-from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
+from eigenhouse.warehouse.project_settings import (
+    ProjectSettings,
+    read_project_settings,
+    write_project_settings,
+)
 from eigenhouse.warehouse.publishing import start_grace_period, withdraw, write_data
 from eigenhouse.warehouse.selection import Names, choose
 from eigenhouse.warehouse.snapshot import snapshot_of
@@ -77,11 +81,10 @@ def merge(
             write_document(path, vars(one))
         removed = _store(ours, theirs, plan)
         if settings is not None and settings != read_project_settings(ours):
-            ours.raise_format()
-            write_document(ours.path / "project.json", vars(settings))
+            write_project_settings(ours, settings)
     for guess in chooser.guesses:
         _log.warning("%s", guess)
-    if not project and (theirs.path / "project.json").exists():
+    if not project and theirs.project_path.exists():
         _log.info("Its project's views and pages were not brought in. --project brings them.")
     return Merged(
         [arrival.manifest.key for arrival, _ in plan.arrivals], plan.skipped, removed, chooser.conflicts

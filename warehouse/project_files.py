@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.files import write_document
-from eigenhouse.warehouse.project_settings import ProjectSettings, read_project_settings
+from eigenhouse.warehouse.project_settings import (
+    ProjectSettings,
+    read_project_settings,
+    write_project_settings,
+)
 from eigenhouse.warehouse.store import Store
 from eigenhouse.warehouse.text import decode
 
@@ -29,8 +32,7 @@ def save_project_settings(
     except EigenhouseError:
         pass  # about to be replaced
     with store.writing():
-        store.raise_format()
-        write_document(store.path / "project.json", vars(settings))
+        write_project_settings(store, settings)
 
 
 def read_folder(folder: Path | None, *suffixes: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from eigenhouse.warehouse.errors import EigenhouseError
-from eigenhouse.warehouse.files import read_document
+from eigenhouse.warehouse.files import read_document, write_document
 from eigenhouse.warehouse.store import Store
 
 
@@ -20,7 +20,7 @@ class ProjectSettings:
 
 def read_project_settings(store: Store) -> ProjectSettings:
     """Return the stored settings, empty if no project has been run."""
-    path = store.path / "project.json"
+    path = store.project_path
     try:
         settings = ProjectSettings(**read_document(path))
         texts = [settings.title or "", *settings.views.values(), *settings.pages.values()]
@@ -31,3 +31,9 @@ def read_project_settings(store: Store) -> ProjectSettings:
     except (EigenhouseError, TypeError, AttributeError):
         pass
     raise EigenhouseError(f"{path} is damaged. Delete it, and use `eigenhouse run` to write it again.")
+
+
+def write_project_settings(store: Store, settings: ProjectSettings) -> None:
+    """Replace the stored settings. The caller holds the writers' lock."""
+    store.raise_format()
+    write_document(store.project_path, vars(settings))

@@ -70,6 +70,7 @@ class Store:
     def __init__(self, location: Location = None) -> None:
         self.path = locate(location)
         self.data_folder = self.path / "data"
+        self.project_path = self.path / "project.json"
         self.n_unindexed = 0  # how many manifests the last listing had to open
         self._inspector = Inspector(self.data_folder, verify=True)
         self._check_format()
