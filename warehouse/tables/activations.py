@@ -1,12 +1,8 @@
 """Tables of what queries and keys do on a probe."""
 
 from eigenhouse.warehouse.schema import Column, Table
-from eigenhouse.warehouse.tables.common import CHECKPOINT, MODEL, PROBE
+from eigenhouse.warehouse.tables.common import LAYER, PROBED, PROBED_KEY, QUERY_HEAD
 
-_PROBED = (MODEL, CHECKPOINT, PROBE)
-_PROBED_KEY = ("model", "checkpoint", "probe")
-_LAYER = Column("layer", "integer", "Layer, from 0.")
-_QUERY_HEAD = Column("head", "integer", "Query head, from 0.")
 _OWN_HEAD = Column("head", "integer", "Query head for kind `q`, key/value head for kind `k`; from 0.")
 _KIND = Column("kind", "varchar", "`q` for queries, `k` for keys.")
 _PC = Column("pc", "integer", "Principal component of the pooled queries and keys, from 0.")
@@ -26,10 +22,10 @@ _USES_ROPE = Column("uses_rope", "boolean", "Whether this layer rotates queries 
 HEAD_PCA = Table(
     "head_pca",
     "PCA of each head's queries, and of its keys, correlated with token position.",
-    (*_PROBED_KEY, "layer", "head", "kind", "pca_dim"),
+    (*PROBED_KEY, "layer", "head", "kind", "pca_dim"),
     (
-        *_PROBED,
-        _LAYER,
+        *PROBED,
+        LAYER,
         _OWN_HEAD,
         _KIND,
         Column("pca_dim", "integer", "Principal component, from 0. Its largest loading is positive."),
@@ -45,11 +41,11 @@ HEAD_PCA = Table(
 QK_PCA = Table(
     "qk_pca",
     "Joint PCA of each query head with its keys, each correlated with token position.",
-    (*_PROBED_KEY, "layer", "head", "pc"),
+    (*PROBED_KEY, "layer", "head", "pc"),
     (
-        *_PROBED,
-        _LAYER,
-        _QUERY_HEAD,
+        *PROBED,
+        LAYER,
+        QUERY_HEAD,
         _PC,
         *_JOINT_FIT,
         Column("r_q_se", "double", "Jackknife standard error of `r_q`; NULL under 4 sequences."),
@@ -63,10 +59,10 @@ QK_PCA = Table(
 HEAD_POSITION = Table(
     "head_position",
     "How much of each head's variance follows position, in any direction.",
-    (*_PROBED_KEY, "layer", "head", "kind"),
+    (*PROBED_KEY, "layer", "head", "kind"),
     (
-        *_PROBED,
-        _LAYER,
+        *PROBED,
+        LAYER,
         _OWN_HEAD,
         _KIND,
         Column("position_variance", "double", "Share of the total variance that is linear in position."),
@@ -77,12 +73,12 @@ HEAD_POSITION = Table(
 QK_ROPE_ONLY = Table(
     "qk_rope_only",
     "The joint PCA that rotation alone would give, if the vectors before it ignored position.",
-    (*_PROBED_KEY, "context_length", "layer", "head", "pc"),
+    (*PROBED_KEY, "context_length", "layer", "head", "pc"),
     (
-        *_PROBED,
+        *PROBED,
         Column("context_length", "integer", "The probe's own length for the control; others are forecasts."),
-        _LAYER,
-        _QUERY_HEAD,
+        LAYER,
+        QUERY_HEAD,
         _PC,
         *_JOINT_FIT,
         *(
@@ -100,11 +96,11 @@ QK_ROPE_ONLY = Table(
 QK_GEOMETRY = Table(
     "qk_geometry",
     "What lies behind each head's first joint component, and its jackknife replicates.",
-    (*_PROBED_KEY, "layer", "head"),
+    (*PROBED_KEY, "layer", "head"),
     (
-        *_PROBED,
-        _LAYER,
-        _QUERY_HEAD,
+        *PROBED,
+        LAYER,
+        QUERY_HEAD,
         Column("gap_alignment", "double", "`abs(cos)` between PC0 and the mean query less the mean key."),
         Column("gap_share", "double", "Share of the pooled variance that lies between the two means."),
         Column(
@@ -137,11 +133,11 @@ QK_GEOMETRY = Table(
 QK_PROJECTIONS = Table(
     "qk_projections",
     "A small seeded sample of queries and keys on the first joint components, for scatter plots.",
-    (*_PROBED_KEY, "layer", "head", "kind", "point"),
+    (*PROBED_KEY, "layer", "head", "kind", "point"),
     (
-        *_PROBED,
-        _LAYER,
-        _QUERY_HEAD,
+        *PROBED,
+        LAYER,
+        QUERY_HEAD,
         _KIND,
         Column("point", "integer", "Index of the point within its sample."),
         Column("position", "integer", "Token position."),

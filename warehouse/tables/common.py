@@ -5,6 +5,10 @@ from eigenhouse.warehouse.schema import Column, Computed
 MODEL = Column("model", "varchar", "Name of the model.")
 CHECKPOINT = Column("checkpoint", "varchar", "Name of the checkpoint within its model.")
 PROBE = Column("probe", "varchar", "Name of the input that activations were measured on.")
+PROBED = (MODEL, CHECKPOINT, PROBE)
+PROBED_KEY = tuple(column.name for column in PROBED)
+LAYER = Column("layer", "integer", "Layer, from 0.")
+QUERY_HEAD = Column("head", "integer", "Query head, from 0.")
 MATRIX_KEY = Computed(
     "matrix_key",
     "varchar",

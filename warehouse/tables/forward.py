@@ -1,16 +1,10 @@
 """Tables of where heads attend, of the residual stream, and of the loss on a probe."""
 
 from eigenhouse.warehouse.schema import Column, Table
-from eigenhouse.warehouse.tables.common import CHECKPOINT, MODEL, PROBE
+from eigenhouse.warehouse.tables.common import LAYER, PROBED, PROBED_KEY, QUERY_HEAD
 
-_PROBED = (MODEL, CHECKPOINT, PROBE)
-_PROBED_KEY = ("model", "checkpoint", "probe")
-_HEAD = (
-    *_PROBED,
-    Column("layer", "integer", "Layer, from 0."),
-    Column("head", "integer", "Query head, from 0."),
-)
-_HEAD_KEY = (*_PROBED_KEY, "layer", "head")
+_HEAD = (*PROBED, LAYER, QUERY_HEAD)
+_HEAD_KEY = (*PROBED_KEY, "layer", "head")
 ATTENTION_MEANS = {
     "previous_token": "Mean attention to the token before.",
     "first_token": "Mean attention to the first token of the sequence.",
@@ -68,9 +62,9 @@ HEAD_PLASTICITY = Table(
 RESIDUAL_SPECTRA = Table(
     "residual_spectra",
     "The spectrum and the largest value of the residual stream, at each layer.",
-    (*_PROBED_KEY, "layer"),
+    (*PROBED_KEY, "layer"),
     (
-        *_PROBED,
+        *PROBED,
         Column("layer", "integer", "The layer that the stream enters; `n_layers` for what leaves the last."),
         Column("eigenvalues", "double[]", "Of the sample covariance, descending, without each first token."),
         Column("max_abs", "double", "The largest absolute value, first tokens included."),
@@ -82,9 +76,9 @@ RESIDUAL_SPECTRA = Table(
 PROBE_LOSS = Table(
     "probe_loss",
     "The next-token loss on a probe, along its context.",
-    (*_PROBED_KEY, "bucket"),
+    (*PROBED_KEY, "bucket"),
     (
-        *_PROBED,
+        *PROBED,
         Column("bucket", "integer", "The tenth of the context that the predicted token is in, 0 to 9."),
         Column("n_tokens", "bigint", "Number of predicted tokens."),
         Column("loss", "double", "Mean cross-entropy, in nats. It does not compare between tokenizers."),

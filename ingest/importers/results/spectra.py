@@ -14,7 +14,7 @@ from eigenhouse.ingest.engine.unit import Guard, Unit
 from eigenhouse.ingest.importers.results.npz_file import read_arrays, read_content
 from eigenhouse.ingest.importers.results.npz_notes import Notes, read_notes
 from eigenhouse.ingest.math.spectra import Doubles
-from eigenhouse.ingest.models.architectures.layouts import ATTENTION
+from eigenhouse.ingest.models.architectures.layouts import ATTENTION, OUTER
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.npz import FOLDER
 from eigenhouse.warehouse.exports.spectrum_arrays import DENSE_SUFFIX
@@ -24,7 +24,6 @@ from eigenhouse.warehouse.writing import Manifest, check_key, check_place
 
 _VERSION = 1
 _EPOCH = re.compile(r"epoch_([0-9]{1,18})\.npz", re.IGNORECASE)
-_OUTSIDE_LAYERS = ("W_E", "W_pos", "W_U")
 _KEYS = {f"sv_{matrix}": matrix for matrix in MATRICES} | {
     f"sv_{matrix}{DENSE_SUFFIX}": matrix for matrix in ("W_in", "W_gate", "W_out")
 }
@@ -106,7 +105,7 @@ def _read(epoch: _Epoch) -> tuple[dict[str, Doubles], list[str]]:
         raise EigenhouseError(
             f"{epoch.path} has no array such as sv_W_E or sv_W_Q. Give an epoch_NNNNN.npz, not the summary."
         )
-    depths = {key: len(array) for key, array in arrays.items() if _KEYS[key] not in _OUTSIDE_LAYERS}
+    depths = {key: len(array) for key, array in arrays.items() if _KEYS[key] not in OUTER}
     if len(set(depths.values())) > 1:
         raise EigenhouseError(f"The arrays of {epoch.path} differ in layers: {depths}. Save one model in it.")
     if epoch.n_layers is not None and epoch.n_layers < (depth := max(depths.values(), default=0)):
@@ -117,7 +116,7 @@ def _read(epoch: _Epoch) -> tuple[dict[str, Doubles], list[str]]:
 def _checked(key: str, array: Doubles, path: Path) -> Doubles:
     matrix = _KEYS[key]
     fewest = 2 if matrix in ATTENTION else 1
-    if not fewest <= array.ndim <= (1 if matrix in _OUTSIDE_LAYERS else 3):
+    if not fewest <= array.ndim <= (1 if matrix in OUTER else 3):
         raise EigenhouseError(
             f"{key} in {path} has the shape {array.shape}. Embeddings and MLPs have one axis and attention "
             "has heads x values, with a leading axis of layers if there are several."
@@ -126,7 +125,7 @@ def _checked(key: str, array: Doubles, path: Path) -> Doubles:
         raise EigenhouseError(
             f"{key} in {path} has negative or rising values. Save singular values, descending in each row."
         )
-    return array[None] if array.ndim == fewest and matrix not in _OUTSIDE_LAYERS else array
+    return array[None] if array.ndim == fewest and matrix not in OUTER else array
 
 
 def _job(epoch: _Epoch) -> Job:
@@ -135,9 +134,7 @@ def _job(epoch: _Epoch) -> Job:
     findings = problem_findings(rows)
     if ignored:
         findings.append(Finding("unknown_matrix", f"These arrays were not read: {ignored!r:.200}."))
-    depth = max(
-        (len(array) for key, array in arrays.items() if _KEYS[key] not in _OUTSIDE_LAYERS), default=None
-    )
+    depth = max((len(array) for key, array in arrays.items() if _KEYS[key] not in OUTER), default=None)
     n_heads, n_kv_heads = (arrays[key].shape[1] if key in arrays else None for key in ("sv_W_Q", "sv_W_K"))
     facts = CheckpointFacts(n_layers=epoch.n_layers or depth, n_heads=n_heads, n_kv_heads=n_kv_heads)
     return epoch.job(
@@ -147,7 +144,7 @@ def _job(epoch: _Epoch) -> Job:
 
 def _rows(key: str, array: Doubles, noted: Mapping[str, Mapping[str, Any]] | None) -> Iterator[Row]:
     matrix = _KEYS[key]
-    for layer, spectra in [(None, array)] if matrix in _OUTSIDE_LAYERS else enumerate(array):
+    for layer, spectra in [(None, array)] if matrix in OUTER else enumerate(array):
         described = {} if noted is None else noted.get("null" if layer is None else str(layer))
         if described is None:
             continue  # the export filled in a layer that was not measured

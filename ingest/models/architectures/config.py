@@ -9,8 +9,9 @@ from eigenhouse.ingest.models.architectures.families import FAMILIES, Family
 from eigenhouse.warehouse.errors import EigenhouseError
 
 _MAX_COUNT = 2**31 - 1
+LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _KEYS = {
-    "n_layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+    "n_layers": LAYER_COUNTS,
     "n_heads": ("num_attention_heads", "n_head", "n_heads", "num_heads"),
     "n_kv_heads": ("num_key_value_heads", "n_key_value_heads"),
     "d_head": ("head_dim", "d_head", "d_kv"),

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from eigenhouse.ingest.foreign import explained, quiet
+from eigenhouse.ingest.models.architectures.config import LAYER_COUNTS
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.files import MAX_CONFIG_BYTES
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_LAYERS = 4096
 WEIGHTS_ALONE = "measure the stored weights alone with --only weights"
-_LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _parse_config(folder: ByContent) -> Any:
 
 def _refuse_depth(section: dict[str, Any]) -> dict[str, Any]:
     # transformers builds a list a layer while it is still reading the config.
-    for name in _LAYER_COUNTS:
+    for name in LAYER_COUNTS:
         if isinstance(count := section.get(name), int) and count > MAX_LAYERS:
             raise EigenhouseError(
                 f"config.json has {name} = {count}, over the limit of {MAX_LAYERS}. Fix it."
