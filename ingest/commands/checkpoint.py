@@ -88,7 +88,7 @@ class CheckpointUnit(Unit):
         if self._is_same_variant(stored) and super().matches(stored):
             return True
         # The same weights in other files. A sweep does not download a checkpoint to find that out.
-        known = stored.checkpoint_facts.get("weights_hash")
+        known = stored.weights_hash
         return self.run_holds is None and known is not None and known == self._weights_hash
 
     def _is_same_variant(self, stored: Manifest) -> bool:

@@ -9,7 +9,7 @@ from eigenhouse.warehouse.writing import Manifest
 
 def has_other_weights(job: Job, old: Manifest) -> bool:
     """Return whether both jobs know their weights, and these differ."""
-    hashes = {job.checkpoint_facts.weights_hash, old.checkpoint_facts.get("weights_hash")}
+    hashes = {job.checkpoint_facts.weights_hash, old.weights_hash}
     return None not in hashes and len(hashes) > 1
 
 

@@ -22,6 +22,7 @@ from eigenhouse.ingest.sources.hub import locate_on_hub
 from eigenhouse.ingest.sources.locate import local_path, locate
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.project_files import save_project_settings
+from eigenhouse.warehouse.selection import listed
 from eigenhouse.warehouse.writing import Location, Store
 
 
@@ -59,7 +60,7 @@ def run_project(
 def _chosen(entries: list[Entry], models: str | Sequence[str] | None) -> list[Entry]:
     if models is None:
         return entries
-    wanted, known = [models] if isinstance(models, str) else list(models), [entry.name for entry in entries]
+    wanted, known = listed(models), [entry.name for entry in entries]
     for name in wanted:
         if name not in known:
             raise EigenhouseError(f"The project has no model {name!r}. {suggest(name, known)}")
@@ -94,8 +95,8 @@ def _request(store: Store, entry: Entry, entries: list[Entry], force: bool) -> R
         request = build(at, warehouse=store.path, force=force, **given)
     request.family, request.note, request.phases = entry.family, entry.note, request.phases or entry.phases
     # Phases given checkpoint by checkpoint are in the order of the file, whichever finishes first.
-    listed = [
+    in_file = [
         one.arguments["phase"] for one in entries if one.name == entry.name and "phase" in one.arguments
     ]
-    request.last_phases = [] if entry.phases else listed
+    request.last_phases = [] if entry.phases else in_file
     return request

@@ -22,6 +22,7 @@ from eigenhouse.ingest.sources.checkpoint_names import has_metric
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import check_name
+from eigenhouse.warehouse.selection import listed
 from eigenhouse.warehouse.writing import Labels, Manifest, Store, labels_of
 
 
@@ -41,7 +42,7 @@ def sweep_request(
     require_count(every, "--every", 1)
     name = default_model_name(series.name, options[0]) if model is None else model
     check_name(name, "model")
-    known, patterns = labels_of(store, name), [match] if isinstance(match, str) else match or ()
+    known, patterns = labels_of(store, name), listed(match)
     found = [_storable(checkpoint) for checkpoint in series.find()]
     selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, patterns, series.origin)]
     warn_of_mixed_units([checkpoint for checkpoint in selected if checkpoint.name not in known.step_of])
