@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from eigenhouse.cli import export, ingest, manage, query, report
+from eigenhouse.cli import export, ingest, manage, project, query, report
 from eigenhouse.cli.command import use_for_every_command
 from eigenhouse.warehouse.errors import EigenhouseError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(ingest.ingest, name="ingest")
-app.add_typer(ingest.projects)
+app.add_typer(project.commands)
 app.add_typer(query.commands)
 app.add_typer(report.commands)
 app.add_typer(export.export, name="export")

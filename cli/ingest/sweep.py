@@ -1,6 +1,5 @@
-"""`eigenhouse ingest sweep`, `run` and `demo`."""
+"""`eigenhouse ingest sweep`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
@@ -11,11 +10,10 @@ from eigenhouse.cli.grid import print_grid
 from eigenhouse.cli.ingest.measuring import MeasuringCommand
 from eigenhouse.cli.outcome import finish
 
-ingest_commands = Typer()
 commands = Typer()
 
 
-@ingest_commands.command(cls=MeasuringCommand)
+@commands.command(cls=MeasuringCommand)
 def sweep(
     context: Context,
     source: Annotated[
@@ -67,30 +65,3 @@ def _print_plan(model: str, planned: list[Any]) -> None:
     )
     left = sum(bool(line.analyzers) for line in planned)
     print(f"{model}: {left} of {len(planned)} checkpoints to measure")
-
-
-@commands.command()
-def run(
-    file: Annotated[Path, Argument(help="The project file.")] = Path("eigenhouse.toml"),
-    warehouse: flags.Warehouse = None,
-    model: Annotated[list[str] | None, Option(help="Only the entries of this model; repeatable.")] = None,
-    scheduler: flags.Scheduler = None,
-    force: flags.Force = False,
-) -> None:
-    """Bring the warehouse up to date with a project file."""
-    finish(ingest.run_project(file, warehouse=warehouse, models=model, scheduler=scheduler, force=force))
-
-
-@commands.command()
-def demo(
-    warehouse: flags.Warehouse = None,
-    if_empty: Annotated[
-        bool, Option("--if-empty", help="Do nothing if the warehouse holds anything but an unfinished demo.")
-    ] = False,
-) -> None:
-    """Fill a warehouse with four small Hub models and two toy training runs."""
-    from eigenhouse.demo import run_demo
-
-    outcome = run_demo(warehouse=warehouse, if_empty=if_empty)
-    if outcome.stored or outcome.skipped or outcome.failed:
-        finish(outcome)

@@ -1,0 +1,39 @@
+"""`eigenhouse run` and `demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from eigenhouse import ingest
+from eigenhouse.cli import flags
+from eigenhouse.cli.outcome import finish
+
+commands = Typer()
+
+
+@commands.command()
+def run(
+    file: Annotated[Path, Argument(help="The project file.")] = Path("eigenhouse.toml"),
+    warehouse: flags.Warehouse = None,
+    model: Annotated[list[str] | None, Option(help="Only the entries of this model; repeatable.")] = None,
+    scheduler: flags.Scheduler = None,
+    force: flags.Force = False,
+) -> None:
+    """Bring the warehouse up to date with a project file."""
+    finish(ingest.run_project(file, warehouse=warehouse, models=model, scheduler=scheduler, force=force))
+
+
+@commands.command()
+def demo(
+    warehouse: flags.Warehouse = None,
+    if_empty: Annotated[
+        bool, Option("--if-empty", help="Do nothing if the warehouse holds anything but an unfinished demo.")
+    ] = False,
+) -> None:
+    """Fill a warehouse with four small Hub models and two toy training runs."""
+    from eigenhouse.demo import run_demo
+
+    outcome = run_demo(warehouse=warehouse, if_empty=if_empty)
+    if outcome.stored or outcome.skipped or outcome.failed:
+        finish(outcome)
