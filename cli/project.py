@@ -31,7 +31,7 @@ def demo(
         bool, Option("--if-empty", help="Do nothing if the warehouse holds anything but an unfinished demo.")
     ] = False,
 ) -> None:
-    """Fill a warehouse with four small Hub models and two toy training runs."""
+    """Fill a warehouse with four small Hub models and some toy training runs."""
     from eigenhouse.demo import run_demo
 
     outcome = run_demo(warehouse=warehouse, if_empty=if_empty)

@@ -17,7 +17,8 @@ def report(
     model: selection.Models = None,
     probe: selection.Probes = None,
     column: Annotated[
-        list[str] | None, Option(help="Only this column of the metadata, or a glob; repeatable.")
+        list[str] | None,
+        Option(help="Of a metadata table that has it, only this column or glob; repeatable."),
     ] = None,
     figures: Annotated[
         Path | None, Option(help="Also write every chart into this folder, as SVG and PDF.")

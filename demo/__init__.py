@@ -1,4 +1,4 @@
-"""The demo project: three small Hub models and two toy training runs, all really computed.
+"""The demo project: four small Hub models and some toy training runs, all really computed.
 
 Only the names in `__all__` are public.
 """

@@ -71,8 +71,12 @@ def build_report(
     """
     store = readable(warehouse)
     folder, figures_folder = _outside(store, out), None if figures is None else _outside(store, figures)
-    write = partial(_write_report, folder, figures_folder, pixels(figure_width))
-    _planned(store, _Scope(listed(model), listed(probe), listed(column), pages), write)
+    scope = _Scope(listed(model), listed(probe), listed(column), pages)
+    given = {"--model": scope.models, "--probe": scope.probes, "--column": scope.columns}
+    flags = [word for flag, names in given.items() for name in names for word in (flag, name)]
+    flags += ["--figure-width", figure_width] * (figure_width != DEFAULT_WIDTH)
+    write = partial(_write_report, folder, figures_folder, pixels(figure_width), flags)
+    _planned(store, scope, write)
     return folder / "index.html"
 
 
@@ -130,7 +134,9 @@ def _plan(whole: Reader, scope: _Scope) -> _Plan:
     return _Plan(whole.store, models, warnings, pages)
 
 
-def _write_report(folder: Path, figures_folder: Path | None, width: int, plan: _Plan) -> None:
+def _write_report(
+    folder: Path, figures_folder: Path | None, width: int, flags: list[str], plan: _Plan
+) -> None:
     def write(page: Page) -> None:
         with closing(page.reader):
             content = page.content(page.reader)
@@ -145,7 +151,7 @@ def _write_report(folder: Path, figures_folder: Path | None, width: int, plan: _
         if figures_folder is not None:
             figures = stack.enter_context(drafting(figures_folder, "figures", remove_stale=False))
         title = read_settings(plan.store).title or "Eigenhouse"
-        site = Site(draft, title, plan.warnings.result, plan.models, plan.pages, width)
+        site = Site(draft, title, plan.warnings.result, plan.models, plan.pages, width, flags)
         # Arrow imports pandas on first use. In a thread, Altair could meet it half imported.
         with suppress(ImportError):
             importlib.import_module("pandas")

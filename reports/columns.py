@@ -23,14 +23,14 @@ def score_kind(name: str) -> str | None:
 
 
 def with_few_columns(whole: Reader, asked: Sequence[str]) -> tuple[Reader, str]:
-    """Return a reader that sees the `asked` columns, or some of each table, and a sentence on the rest."""
+    """Return a reader that sees the `asked` columns of each table, or else some, and words on the rest."""
     tables = metadata_tables(whole.snapshot.manifests)
     stored = {table: [c.name for c in table.columns if is_measured(c)] for table in tables}
     chosen = choose(asked, {n for names in stored.values() for n in names}, "No metadata has a column {}.")
     narrow, notes = {}, []
     for table, names in stored.items():
-        kept = set(chosen or names)
-        if not chosen and len(names) > _MOST_COLUMNS:
+        kept = set(chosen) & set(names) or set(names)
+        if kept.isdisjoint(chosen) and len(names) > _MOST_COLUMNS:
             kept = set(sorted(_varying(whole, table, names), key=lambda n: not score_kind(n))[:_MOST_COLUMNS])
             notes.append(f"{len(kept)} of the {len(names):,} columns of {table.name}")
         columns = tuple(c for c in table.columns if c.name in kept or not is_measured(c))

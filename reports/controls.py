@@ -103,4 +103,4 @@ def selection(controls: Sequence[Control], state: State, about: Sequence[str]) -
         for option in control.options
         if option.value == state[control.name] and option.label and holds(option.when, state)
     ]
-    return " · ".join(words)
+    return " · ".join(filter(None, words))

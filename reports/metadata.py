@@ -1,5 +1,6 @@
 """What users' metadata tables say of a report's models: logs, settings and outcomes, read once."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from eigenhouse.warehouse.metadata_views import metadata_tables
 _MOST_POINTS = 1_000_000  # of all logs together; about 15 MB on each page that draws them
 _MOST_BUCKETS, _FEWEST_BUCKETS = 250, 10
 _MOST_SETTINGS, _MOST_LEVELS, _MOST_OUTCOMES = 12, 20, 6
+_HOUSEKEEPING = r"runtime|per_second|flos|epoch|learning_rate|grad_norm|timestamp|^lr$|^_"
 _SERIES = """
 select model, table_name, name, count(place) > 0 as is_placed, max(n_values) > {most} as is_thinned,
     min(value) as least, max(value) as most, list(distinct phase) as phases,
@@ -48,7 +50,8 @@ class Metadata:
     # The models that have each value of a setting, by setting and value.
     settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     outcomes: Sequence[str] = ()
-    left_out: str = ""  # a sentence
+    columns_left_out: str = ""  # a sentence
+    left_out: str = ""  # that, and others on settings and outcomes
 
     def lend(self, reader: Reader, models: Sequence[Model]) -> None:
         """Let `reader` answer from `points`, so that it does not scan the logs again."""
@@ -57,7 +60,7 @@ class Metadata:
             reader.answer(self.source, self.points.filter(pc.is_in(self.points["model"], names)))
 
 
-def read_metadata(reader: Reader, models: Sequence[Model], left_out: str) -> Metadata:
+def read_metadata(reader: Reader, models: Sequence[Model], columns_left_out: str) -> Metadata:
     tables = metadata_tables(reader.snapshot.manifests)
     if not tables or not models:
         return Metadata()
@@ -76,36 +79,53 @@ def read_metadata(reader: Reader, models: Sequence[Model], left_out: str) -> Met
         key=lambda s: (s.table_name, place.get((s.table_name, s.name.partition(" (")[0]), 0), s.name),
     ):
         series.setdefault(one.model, []).append(one)
-    settings, outcomes = _settings(reader, ours), _outcomes(reader, ours)
-    outcomes.sort(key=lambda name: (not score_kind(name), name in settings))
-    for found_names, most, what in (
-        (settings, _MOST_SETTINGS, "settings"),
-        (outcomes, _MOST_OUTCOMES, "outcomes"),
-    ):
-        if len(found_names) > most:
-            left_out += f" {most} of {len(found_names)} {what} are offered; `--column` chooses among them."
+    settings = _settings(reader, ours)
+    outcomes, ambiguous = _outcomes(reader, ours, settings)
+    notes = [columns_left_out]
+    for names, most, what in ((settings, _MOST_SETTINGS, "settings"), (outcomes, _MOST_OUTCOMES, "outcomes")):
+        if len(names) > most:
+            notes.append(f"{most} of {len(names)} {what} are offered; `--column` chooses among them.")
+    if ambiguous:
+        notes.append(f"{', '.join(ambiguous)} ends differently in two tables or phases, so it is no outcome.")
     settings = dict(list(settings.items())[:_MOST_SETTINGS])
-    return Metadata(source, points, series, settings, outcomes[:_MOST_OUTCOMES], left_out.strip())
+    left_out = " ".join(filter(None, notes))
+    return Metadata(source, points, series, settings, outcomes[:_MOST_OUTCOMES], columns_left_out, left_out)
 
 
 def _settings(reader: Reader, ours: str) -> dict[str, dict[str, list[str]]]:
-    """Return the settings that divide the models into a few groups. Seeds come last."""
+    """Return the settings that divide the models into a few groups. Those that runs share come first."""
     settings: dict[str, dict[str, list[str]]] = {}
     for row in reader.rows(
-        "select setting, setting_text, list(model order by model) as models from internal.shared_settings "
-        f"where {ours} group by 1, 2 "
-        "order by contains(lower(setting), 'seed'), setting, min(setting_value), setting_text"
+        "select setting, setting_text, list(model order by model) as models, min(setting_value) as value "
+        f"from internal.shared_settings where {ours} group by 1, 2 "
+        "order by contains(lower(setting), 'seed'), setting, value, setting_text"
     ):
-        settings.setdefault(row["setting"], {})[row["setting_text"]] = row["models"]
-    grouping = {n: levels for n, levels in settings.items() if 1 < len(levels) <= _MOST_LEVELS}
-    in_order = sorted(grouping, key=lambda name: all(len(group) == 1 for group in grouping[name].values()))
-    return {name: grouping[name] for name in in_order if not score_kind(name)}
+        if row["value"] is None or not score_kind(row["setting"]):
+            settings.setdefault(row["setting"], {})[row["setting_text"]] = row["models"]
+    grouping = {name: levels for name, levels in settings.items() if 1 < len(levels) <= _MOST_LEVELS}
+    return dict(sorted(grouping.items(), key=lambda item: not _is_shared(item[1])))
 
 
-def _outcomes(reader: Reader, ours: str) -> list[str]:
+def _is_shared(levels: dict[str, list[str]]) -> bool:
+    return any(group[1:] for group in levels.values())
+
+
+def _outcomes(
+    reader: Reader, ours: str, settings: dict[str, dict[str, list[str]]]
+) -> tuple[list[str], list[str]]:
+    """Return the numbers that three runs end with, the likeliest scores first, and the ambiguous ones."""
     rows = reader.rows(
-        f"select name from model_outcomes where {ours} and not contains(lower(name), 'seed') group by name "
-        "having count(value) filter (isfinite(value)) >= 3 and min(value) < max(value) "
-        "and not bool_or(is_ambiguous) order by count(*) desc, name"
+        "select name, bool_or(is_ambiguous) as is_ambiguous, "
+        "name in (select name from model_settings) as is_stated "
+        f"from model_outcomes where {ours} and not contains(lower(name), 'seed') group by name "
+        "having bool_or(is_ambiguous) or (count(value) filter (isfinite(value)) >= 3 and min(value) < "
+        "max(value)) order by count(*) desc, name"
     )
-    return [row["name"] for row in rows]
+    rows.sort(
+        key=lambda row: (
+            bool(re.search(_HOUSEKEEPING, row["name"].lower())) or _is_shared(settings.get(row["name"], {})),
+            not score_kind(row["name"]),
+            not row["is_stated"],
+        )
+    )
+    return [r["name"] for r in rows if not r["is_ambiguous"]], [r["name"] for r in rows if r["is_ambiguous"]]

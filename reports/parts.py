@@ -49,6 +49,7 @@ class Chart:
     figure_for_each: str | None = None  # a control whose every option deserves a figure of its own
     empty: str = "Nothing is stored for this selection."
     missing: str = ""  # why it would be left out
+    when: None = None  # unlike a table, it is always shown
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Absent(NamedTuple):
     title: str
     missing: str
     id: None = None
+    when: None = None
 
 
 Panel = Chart | Table

@@ -56,7 +56,7 @@ class Reader:
     def relation(self, sql: str) -> DuckDBPyRelation:
         """Run our own SQL, in which a plain name is the built-in. A user's table is named in quotes."""
         for call, table in self._answers.items():
-            sql = sql.replace(call, table)
+            sql = sql.replace(f"from {call}", f"from {table}")
         return self.users_relation(qualified(sql))
 
     def keep(self, view: str, where: str = "true") -> None:

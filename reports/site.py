@@ -24,7 +24,10 @@ _SCRIPTS = ("data.js", "controls.js", "downloads.js", "tables.js", "panels.js")
 
 
 class Site:
-    """Writes the pages of one report into a draft. `paper_width` is that of its downloads, in pixels."""
+    """Writes the pages of one report into a draft.
+
+    Downloads are `paper_width` pixels wide, and `flags` make the command line draw the same figures.
+    """
 
     def __init__(
         self,
@@ -34,11 +37,12 @@ class Site:
         models: Sequence[Model],
         pages: Sequence[Page],
         paper_width: int,
+        flags: Sequence[str],
     ) -> None:
         self._draft = draft
         self._models = {model.name: model for model in models}
         self._warnings = warnings.to_pylist()
-        self._paper_width = paper_width
+        self._for_figures = {"paperWidth": paper_width, "flags": flags}
         ours = "\n".join(_asset(name) for name in _SCRIPTS)
         self._shared = {
             "title": title,
@@ -62,7 +66,7 @@ class Site:
         }
         document = {
             "stems": {model or "": page.figure_stem(model) for model in page.subjects},
-            "paperWidth": self._paper_width,
+            **self._for_figures,
             "about": content.about,
             "controls": [_described(control, control.name in in_sql) for control in content.controls],
             "panels": described,

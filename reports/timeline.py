@@ -12,7 +12,7 @@ from eigenhouse.reports.metadata import Series
 SPACINGS = {"even": "Evenly spaced", "linear": "By step", "log": "By step, log scale"}
 PLOT_WIDTHS = (220, 420, 700, 1000)  # pixels; each has its own ticks
 _TITLES = {"even": "Step (checkpoints evenly spaced)", "linear": "Step", "log": "Step (log scale)"}
-_MOST_CHECKPOINTS_DOTTED = 30
+MOST_DOTTED = 30  # points of one line
 _LETTER = 7  # pixels
 _Tick = tuple[float, str]
 
@@ -60,7 +60,7 @@ def timeline(
         "ticks": [ticks(width) for width in PLOT_WIDTHS],
         "title": _TITLES[spacing] if by_step else "Checkpoint",
         "drop": 0 if by_step else 4.4 * max(map(len, labels)),  # of labels that are slanted
-        "isSparse": len(checkpoints) <= _MOST_CHECKPOINTS_DOTTED,
+        "isSparse": len(checkpoints) <= MOST_DOTTED,
         "phases": list(_phases(checkpoints, places, domain)),
     }
 

@@ -37,7 +37,7 @@ def run_sql(
     `out`. The first three round to `digits` significant digits. To get rows in Python, use `connect`.
     """
     store = readable(warehouse)
-    output = choose_output(format, None if out is None else Path(out), digits)
+    output = choose_output(format, None if out is None else Path(out).expanduser(), digits)
     catalog = Catalog(store)
     try:
         try:

@@ -75,11 +75,6 @@ def parse_checkpoint_name(name: str) -> tuple[str | None, int | None]:
     return None, None
 
 
-def has_metric(name: str) -> bool:
-    """Return whether a name holds a score or a count, such as `val_loss=4.87`."""
-    return bool(_METRIC.search(name[:_LONGEST_NAME]))
-
-
 def _phase(before_step: str) -> str | None:
     without_metrics = _METRIC.sub("", before_step)
     if without_metrics != before_step:

@@ -68,7 +68,7 @@ function selection(about) {
     .flatMap((control) => offeredBy(control, state)
       .filter(({ value, label }) => value === state[control.name] && label)
       .map(({ label }) => control.says.split("{}").join(label)))
-    .join(" · ");
+    .filter(Boolean).join(" · ");
 }
 
 // For each kind of control: how to show its value, and how to read a change.

@@ -136,7 +136,7 @@ class Panel {
   command() {
     const choices = changedChoices();
     choices.delete("model");
-    return `eigenhouse report --figure ${shellWord([this.stem, String(choices)].filter(Boolean).join("#"))}`;
+    return `eigenhouse report --figure ${shellWord([this.stem, String(choices)].filter(Boolean).join("#"))}${page.flags.map((word) => ` ${shellWord(word)}`).join("")}`;
   }
 
   async act({ action, query }) {

@@ -8,13 +8,10 @@ from eigenhouse.reports.charts.common import SHORT_NUMBER, axis_title, legend, p
 from eigenhouse.reports.charts.palette import INK, SERIES
 from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME
 from eigenhouse.reports.parts import Spec
+from eigenhouse.reports.timeline import MOST_DOTTED
 
-_MOST_DOTTED = 30
-# A name that two tables have, or that a table has for `train` and for `eval`, is two lines.
 _LINE = (
-    "datum.name + (datum.n_tables > 1 ? ' (' + datum.table_name + ')' : '') + (isValid(datum.phase)"
-    " && datum.n_phases > 1 && indexof(pluck(timeline.phases, 'phase'), datum.phase) < 0"
-    " ? ' (' + datum.phase + ')' : '')"
+    "datum.name + (datum.n_tables > 1 ? ' (' + datum.table_name + ')' : '')"  # if two tables have the name
 )
 
 
@@ -22,7 +19,7 @@ _LINE = (
 def strip(dataset: str, *, log: bool, is_last: bool, is_alone: bool = False) -> Spec:
     """Return a plot for `TIME.stacked`. The control `DATASET_title` names what it shows."""
     chart = TIME.logged_rows(dataset).transform_joinaggregate(
-        n_tables="distinct(table_name)", n_phases="distinct(phase)", n_points="count()", groupby=["name"]
+        n_tables="distinct(table_name)", n_points="count()", groupby=["name"]
     )
     chart = chart.transform_calculate(line=_LINE, shown=f"{'datum.value <= 0 ? null : ' * log}datum.value")
     scale = alt.Scale(type="log", nice=False) if log else alt.Scale(zero=False)
@@ -43,7 +40,7 @@ def strip(dataset: str, *, log: bool, is_last: bool, is_alone: bool = False) -> 
     layers = alt.layer(
         *TIME.frame(labelled=is_last, named=is_alone),
         chart.mark_line(strokeWidth=1.5, strokeCap="round", strokeJoin="round").properties(name=dataset),
-        chart.mark_circle(size=24, opacity={"expr": f"datum.n_points <= {_MOST_DOTTED} ? 1 : 0"}),
+        chart.mark_circle(size=24, opacity={"expr": f"datum.n_points <= {MOST_DOTTED} ? 1 : 0"}),
         axis_title(f"{dataset}_title + '{' (log)' * log}'", "y", AXIS_ROOM + 12),
         *[TIME.marker(f"{dataset}_marker")] * (not is_alone),
     )

@@ -9,6 +9,7 @@ import altair as alt
 from eigenhouse.reports.charts.common import (
     BAND,
     DASH,
+    OPEN,
     SHORT_NUMBER,
     AnyChart,
     axis_title,
@@ -19,9 +20,10 @@ from eigenhouse.reports.charts.common import (
     rows,
     tooltips,
 )
-from eigenhouse.reports.charts.palette import MUTED
+from eigenhouse.reports.charts.palette import FAINT, MUTED
 from eigenhouse.reports.labels import short_names
 from eigenhouse.reports.parts import Spec
+from eigenhouse.reports.timeline import MOST_DOTTED
 
 AXES = {"linear": "Step", "log": "Step (log scale)", "even": "Checkpoint number"}
 MOST_IN_KEY = 20
@@ -62,7 +64,9 @@ def _x(axis: str) -> alt.X:
             values=[0, *(10**n for n in range(13))], format=",d", labelOverlap="greedy", tickCount=14
         )
         return alt.X("step:Q", title=AXES[axis], scale={"type": "symlog", "nice": False}, axis=powers)
-    ticks = alt.Axis(format=",d", tickMinStep=1, tickCount={"expr": "full_width / 100"})
+    ticks = alt.Axis(
+        format=",d", labelExpr="datum.value % 1 ? '' : datum.label", tickCount={"expr": "full_width / 100"}
+    )
     return alt.X("step:Q" if axis == "linear" else "place:Q", title=AXES[axis], scale={"nice": 6}, axis=ticks)
 
 
@@ -92,9 +96,9 @@ def every_run(axis: str, *, log: bool) -> Spec:
         x=_x(axis), y=_y("shown", log), color=_colour(), detail="model:N" if axis == "even" else "line:N"
     )
     faded = alt.when(pointed).then(alt.value(0.85)).otherwise(alt.value(0.1))
-    dots = chart.mark_circle(size=24, fillOpacity={"expr": "datum.n_points <= 30 ? 1 : 0"}).encode(
-        opacity=faded, tooltip=tooltips(model="Run", level="Colour", step="Step:,d", value="Value:.4~g")
-    )
+    dots = chart.mark_circle(
+        size=24, fillOpacity={"expr": f"datum.n_points <= {MOST_DOTTED} ? 1 : 0"}
+    ).encode(opacity=faded, tooltip=tooltips(model="Run", level="Colour", step="Step:,d", value="Value:.4~g"))
     lines = chart.mark_line(strokeWidth=1.2, strokeCap="round", strokeJoin="round").encode(opacity=faded)
     return _finished(lines.properties(name="lines"), dots.add_params(pointed))
 
@@ -108,7 +112,12 @@ def groups(axis: str, *, log: bool) -> Spec:
         high="isValid(datum.sd) ? datum.mean + datum.sd : null",
     )
     tips = tooltips(
-        level="Setting", step="Step:,d", mean="Mean:.4~g", sd="Standard deviation:.3~g", n_runs="Runs"
+        level="Setting",
+        step="Step:,d",
+        mean="Mean:.4~g",
+        sd="Standard deviation:.3~g",
+        n_runs="Runs",
+        n_not_finite="Left out as NaN",
     )
     chart = chart.encode(x=_x(axis), color=_colour(), detail="stretch:N")
     means = chart.encode(y=_y("shown", log))
@@ -117,8 +126,13 @@ def groups(axis: str, *, log: bool) -> Spec:
         .encode(y=alt.Y("low:Q", title=None), y2="high:Q")
         .properties(name="bands"),
         means.mark_line(),
-        means.mark_circle(size=24, opacity=1).encode(tooltip=tips),
-        marks_key({"Mean over runs": DASH, "± 1 standard deviation": BAND}),
+        chart.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", title=None), y2="high:Q"),
+        means.mark_point(size=30, opacity=1).encode(tooltip=tips),
+        means.transform_filter("!datum.n_not_finite")
+        .mark_circle(size=30, opacity=1)
+        .encode(tooltip=tips)
+        .properties(name="whole"),
+        marks_key({"Mean over runs": DASH, "± 1 standard deviation": BAND, "Some runs are NaN": OPEN}),
     )
 
 
@@ -130,7 +144,7 @@ def against_outcome() -> Spec:
     dots = chart.mark_circle(size=60, opacity=0.85).encode(
         x=alt.X("value:Q", title=None, scale=free, axis={"labelExpr": SHORT_NUMBER, "tickCount": 6}),
         y=_y("outcome", log=False),
-        color=_colour(offset=24),
+        color=alt.when("isValid(datum.level)").then(_colour(offset=24)).otherwise(alt.value(FAINT)),
         tooltip=tooltips(model="Run", value="Measure:.4~g", outcome="Outcome:.4~g"),
     )
     words = "'r = ' + format(datum.r, '.2f') + ' over ' + datum.n_runs + ' runs'"

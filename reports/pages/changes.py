@@ -121,7 +121,8 @@ def _transitions(reader: Reader, of_model: Callable[..., Query]) -> Chart:
         table.name: [c.name for c in table.columns] for table in metadata_tables(reader.snapshot.manifests)
     }
     columns = sorted({name for names in logged.values() for name in names})
-    wanted = f"if(source in ({literal(logged)}), split_part(measure, ' (', 1) in ({literal(columns)}),\n"
+    column = "regexp_replace(measure, '( [(][^(]*=.*[)])+$', '')"  # without a `(split=eval)`
+    wanted = f"if(source in ({literal(logged)}), {column} in ({literal(columns)}),\n"
     wanted += f"        measure in ({literal(_MEASURES)}) and (matrix is null or starts_with(matrix, 'W_')))"
     source = (
         f"(\n    select *, count(*) over (partition by model, measure, matrix) > 1 as is_shared\n"

@@ -22,9 +22,9 @@ _SORTS = {
 def model_controls(reader: Reader, models: Sequence[Model], metadata: Metadata) -> list[Control]:
     """Return controls that end in `models`, the list of those to show, and what is `known` of them all."""
     everyone = names(models)
-    is_many = len(models) >= _FEWEST_TO_SORT
+    is_many, is_paged = len(models) >= _FEWEST_TO_SORT, len(models) > AT_ONCE
     groupings = _groupings(models, metadata) if is_many else {}
-    filters = {"": ("All", set(everyone))} | {
+    filters = {"": ("All models", set(everyone))} | {
         f"{name}={level}": (f"{name} {level}", group)
         for name, levels in groupings.items()
         for level, group in levels.items()
@@ -50,9 +50,16 @@ def model_controls(reader: Reader, models: Sequence[Model], metadata: Metadata) 
                 for start in range(0, len(kept), AT_ONCE)
             ]
     return [
-        choice("only", "Only", labelled({key: label for key, (label, _) in filters.items()})),
-        choice("order", "Order", labelled({key: label for key, (label, _) in orders.items()})),
-        Control("from", "Models", stretches, kind="select" if len(models) > AT_ONCE else "hidden"),
+        choice(
+            "only", "Only", labelled({key: label for key, (label, _) in filters.items()}), says="{}" * is_many
+        ),
+        choice(
+            "order",
+            "Order",
+            labelled({key: label for key, (label, _) in orders.items()}),
+            says="{}" * is_paged,
+        ),
+        Control("from", "Models", stretches, kind="select" if is_paged else "hidden", says="{}" * is_paged),
         hidden("models", lists),
         hidden("known", known),
     ]

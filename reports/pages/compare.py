@@ -33,7 +33,8 @@ _LATEST = """(model, checkpoint) in (
         where {} group by model
     )"""
 _Select = Callable[..., Query]
-_chart = partial(Chart, about=["probe"], empty=_NOT_THESE)
+_WHICH = ["only", "order", "from"]
+_chart = partial(Chart, about=["probe", *_WHICH], empty=_NOT_THESE)
 
 
 def pages(whole: Reader, models: Sequence[Model], metadata: Metadata) -> Iterator[Page]:
@@ -254,7 +255,7 @@ def _weights(reader: Reader, query: _Select) -> Section:
         controls=[
             choice("matrix", "Matrix", options(in_model_order(reader.distinct(rows.stored, "matrix"))))
         ],
-        about=["matrix"],
+        about=["matrix", *_WHICH],
         figure_for_each="matrix",
         missing="No weights of a known layout are stored, but for adapters’ updates.",
     )

@@ -11,7 +11,7 @@ from eigenhouse.reports.charts.timeline import TIME
 from eigenhouse.reports.controls import Control, Option, labelled, log_switch
 from eigenhouse.reports.inventory import Model
 from eigenhouse.reports.metadata import Metadata
-from eigenhouse.reports.pages.logs import NO_LOG, NOTHING, Logs
+from eigenhouse.reports.pages.logs import NO_LOG, Logs
 from eigenhouse.reports.pages.matrices import MEAN, OWN_HEAD, OWN_HEAD_MATCHES, Matrices, read_matrices
 from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
 from eigenhouse.reports.pages.time_controls import checkpoint_slider, time_controls
@@ -119,8 +119,7 @@ def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
             store_only=[matrices.in_attention],
         )
         queries.append(of_one_head)
-    kinds = [key for key in logs.choices if key.startswith("*")] or list(logs.choices)[:1]
-    defaults = zip(datasets, ("Under it", "And"), [*kinds, NOTHING], strict=False)
+    choosers = zip(datasets, ("Under it", "And"), range(2), strict=False)
     return Chart(
         "trajectory",
         "Participation ratio over training",
@@ -129,7 +128,7 @@ def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
         specs,
         [*queries, *map(logs.query, datasets)],
         half=True,
-        controls=[control for default in defaults for control in logs.controls(*default)],
+        controls=[control for chooser in choosers for control in logs.controls(*chooser)],
         about=["layer", "head", "ratio"],
         empty="Tick a matrix to draw it.",
     )

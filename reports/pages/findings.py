@@ -65,7 +65,7 @@ limit 1
 
 
 @dataclass(frozen=True)
-class Finding:
+class Headline:
     """A sentence, and the page that shows more."""
 
     text: str
@@ -77,7 +77,7 @@ class Finding:
     chosen: Mapping[str, object] = field(default_factory=dict)
 
 
-def findings(reader: Reader, models: Sequence[Model]) -> list[Finding]:
+def findings(reader: Reader, models: Sequence[Model]) -> list[Headline]:
     """Return what stands out, in real models first."""
     real_first = sorted(models, key=lambda model: model.is_toy)
     kinds = (_on_roles, _on_tuning, _on_position, _on_dimensions)
@@ -92,7 +92,7 @@ def _within(value: float, margin: float | None) -> str:
     return f"95% interval {decimal(value - margin, places)} to {decimal(value + margin, places)}"
 
 
-def _on_roles(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
+def _on_roles(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     reach = probes_by_reach(models)
     probes = {
         model: max(found, key=lambda probe: -reach.index(probe) if probe in reach else -len(reach))
@@ -106,7 +106,7 @@ def _on_roles(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
         if rows := reader.rows(_CLEAREST.format(where=" and ".join(at))):
             tally = ", ".join(count(row["n_heads"], f"{_ROLES[row['role']][0]} head") for row in rows)
             top = rows[0]
-            yield Finding(
+            yield Headline(
                 f"On {probe}, {model.label} has these clear roles: {tally}. Head {top['head']} of layer "
                 f"{top['layer']} puts {decimal(top['score'])} of its attention on {_ROLES[top['role']][1]} "
                 f"({_within(top['score'], top['margin'])}).",
@@ -122,7 +122,7 @@ def _on_roles(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
             )
 
 
-def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
+def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     for model in (model for model in models if model.pairs):
         pair = model.pairs[-1]
         where = " and ".join(equal(model=model.name, **pair._asdict()))
@@ -130,13 +130,17 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
         for whole in reader.rows(f"from changes_by_model {moved}"):
             (most,) = reader.rows(f"from changes_by_matrix {moved}")
             text = (
-                f"From {pair.base_model} to {model.label}, the weights’ relative change is "
+                f"From {_named(pair.base_model, pair.base_checkpoint)} to "
+                f"{_named(model.label, pair.checkpoint)}, the weights’ relative change is "
                 f"{_percent(whole['relative_change'])}. {most['matrix']} moved most, by "
                 f"{_percent(most['relative_change'])}."
             )
             caveats = [f"{whole['n_left_out']:,} of its matrices could not be compared."] * bool(
                 whole["n_left_out"]
             )
+            (layers,) = reader.rows(f"select count(distinct layer) as n from weight_changes where {where}")
+            if layers["n"] < (model.shape.n_layers or 0):
+                caveats.append(f"Only {layers['n']} of its {model.shape.n_layers} layers were compared.")
             for probe in shared_probes(model, pair, models)[:1]:
                 (heads,) = reader.rows(
                     f"select count_if({BEYOND_NOISE}) as n, count(q_value) as tested, "
@@ -148,14 +152,18 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
                         f"{heads['tested']:,} heads changed beyond noise; the median head’s r_q moved by "
                         f"{decimal(heads['usual'], 3)}."
                     )
-            yield Finding(text, model.is_toy, "changes", model.name, caveats=caveats)
+            yield Headline(text, model.is_toy, "changes", model.name, caveats=caveats)
+
+
+def _named(model: str, checkpoint: str) -> str:
+    return model if checkpoint == "main" else f"{model} at {checkpoint}"
 
 
 def _percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:,.0%}"
 
 
-def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
+def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     """Toys are ranked only when there is nothing else. One probe speaks for a model's others."""
     told: set[str] = set()
     for probe in probes_by_reach(models):
@@ -182,7 +190,7 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
             f"{ranked[row['model']].label} have another on {row['probe']}."
             for row in reader.rows(_OTHER_TYPES.format(where=where))
         ]
-        yield Finding(
+        yield Headline(
             text, ranked[rows[0]["model"]].is_toy, "compare", probe=probe, caveats=list(filter(None, caveats))
         )
 
@@ -219,7 +227,7 @@ def _rotation(rows: Sequence[Row]) -> Iterator[str]:
         )
 
 
-def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]:
+def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     runs = [model for model in models if len(model.checkpoints("weight_spectra")) > 1]
     runs.sort(key=lambda model: (model.is_toy, -len(model.checkpoints("weight_spectra"))))
     for model in runs[:_MOST_OF_A_KIND]:
@@ -232,7 +240,7 @@ def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Finding]
             was, became = decimal(row["was"], 1), decimal(row["became"], 1)
             matrix = f"the update to {row['matrix']}" if row["is_update"] else row["matrix"]
             if was != became:
-                yield Finding(
+                yield Headline(
                     f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio of "
                     f"{matrix} {'fell' if row['became'] < row['was'] else 'rose'} from {was} "
                     f"to {became} between {first} and {last}, "

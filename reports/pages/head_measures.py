@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from eigenhouse.reports.charts.common import Measure, signed
-from eigenhouse.reports.pages.reasons import NO_GEOMETRY, not_run
+from eigenhouse.reports.pages.reasons import NO_GEOMETRY, NO_HEAD_WEIGHTS, not_run
 
 UNIT, FREE = Measure("value", ""), Measure("value", "", "purples", None)
 SIGNED, FREE_SIGNED = signed("value", ""), Measure("value", "", "redblue", None)
@@ -74,7 +74,7 @@ FAMILIES = {
         "Ranks of weights",
         _of_matrices("pr", "participation ratio"),
         "The participation ratio of each head’s own weights.",
-        "No weights of single heads are stored at this checkpoint.",
+        NO_HEAD_WEIGHTS,
     ),
     "movement": Family(
         "Movement",

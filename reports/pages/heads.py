@@ -9,6 +9,7 @@ from eigenhouse.reports.inventory import Model
 from eigenhouse.reports.pages.head_measures import FAMILIES
 from eigenhouse.reports.pages.matrices import kv_head_control
 from eigenhouse.reports.pages.one_head import AT, head_panels
+from eigenhouse.reports.pages.reasons import NO_HEAD_WEIGHTS, NO_PROBE
 from eigenhouse.reports.pages.sharing import Last, at, names, of_each, sharing, subject_controls
 from eigenhouse.reports.parts import Absent, Chart, Content, Page, Section, Table, variants
 from eigenhouse.reports.queries import Match, equal, literal, select
@@ -51,8 +52,12 @@ def _last(models: Sequence[Model], tables: Sequence[str], probe: str | None) -> 
 
 def _page(whole: Reader, last: Last, probe: str | None) -> Page:
     jobs = {(model.name, name, of) for model, name in last.items() for of in (None, probe)}
-    # Movement is measured from a run's first weights.
-    jobs |= {(m.name, first.name, None) for m in last for first in m.checkpoints("weight_spectra")[:1]}
+    # A matrix's movement is from the first checkpoint that has it, and `--layers` may differ along a run.
+    places = {(m.name, c.name): n for m in last for n, c in enumerate(m.timeline)}
+    weighed = [job for job in whole.snapshot.manifests if job.key.probe is None and job.key[:2] in places]
+    weighed.sort(key=lambda job: -places[str(job.key.model), str(job.key.checkpoint)])
+    firsts = {(job.key.model, job.key.analyzer, repr(job.settings)): job.key for job in weighed}
+    jobs |= {(str(key.model), str(key.checkpoint), None) for key in firsts.values()}
     reader = whole.narrowed(names(last), lambda key: (key.model, key.checkpoint, key.probe) in jobs)
     return Page("Heads", "heads", reader, partial(_content, last, probe), names(last), probe)
 
@@ -70,11 +75,25 @@ def _content(last: Last, probe: str | None, reader: Reader) -> Content:
     shared = [*subject_controls(last, probe), of_each("checkpoint", last)]
     page = partial(Content, "", leads, shared=shared, about=["model", "checkpoint", "probe"])
     if not heads:
-        return page([Section("", [Absent("Every head", "No result of a single head is defined here.")])])
+        return page(
+            [
+                Section(
+                    "",
+                    [
+                        Absent(
+                            "Every head",
+                            NO_HEAD_WEIGHTS
+                            if probe is None
+                            else "No result of a single head is defined here.",
+                        )
+                    ],
+                )
+            ]
+        )
     measures = {measure for row in heads for measure in row["measures"]}
     on_probe = [f"({equal(probe=probe)[0]} or probe is null)" if probe else "probe is null"]
     tables = [
-        *_tables(measures, on_probe),
+        *_tables(measures, on_probe, probe),
         *([_top(equal(probe=probe), _TOP if len(last) == 1 else _TOP_OF_MANY)] if probe else []),
     ]
     offered = {table.id: table.title for table in tables if isinstance(table, Table)}
@@ -156,10 +175,11 @@ def _map(heads: Sequence[Row], measures: set[str], where: Sequence[str], probe: 
     )
 
 
-def _tables(measures: set[str], where: Sequence[str]) -> Iterator[Table | Absent]:
+def _tables(measures: set[str], where: Sequence[str], probe: str | None) -> Iterator[Table | Absent]:
     for key, family in FAMILIES.items():
         if not (labels := {name: label for name, (label, _) in family.measures.items() if name in measures}):
-            yield Absent(family.title, family.missing)
+            why = FAMILIES["position"].missing if key == "drift" and "r_q" not in measures else family.missing
+            yield Absent(family.title, why if probe or key in ("weights", "movement") else NO_PROBE)
             continue
         columns = ", ".join(f"max(value) filter (measure = {literal(name)}) as {name}" for name in labels)
         query = select(

@@ -1,5 +1,6 @@
 """The selectors and queries of logged curves that are drawn on a run's timeline."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -29,28 +30,51 @@ class Logs:
     def _series(self) -> list[Series]:
         return [series for model in self.models for series in self.metadata.series.get(model.name, ())]
 
-    @property
-    def choices(self) -> dict[str, list[str]]:
-        """The columns that each choice draws: those of a kind together, then each alone."""
-        names = list(dict.fromkeys(series.name for series in self._series if series.is_placed))
-        kinds = {f"*{kind}": [n for n in names if score_kind(n) == kind][:_MOST_LINES] for kind in _KINDS}
-        return {kind: group for kind, group in kinds.items() if group} | {name: [name] for name in names}
+    @functools.cached_property
+    def _by_model(self) -> dict[str, dict[str, list[str]]]:
+        """The columns that each choice draws for each model: those of a kind together, then each alone."""
+        found = {}
+        for model in self.models:
+            names = list(
+                dict.fromkeys(s.name for s in self.metadata.series.get(model.name, ()) if s.is_placed)
+            )
+            kinds = {f"*{kind}": [n for n in names if score_kind(n) == kind][:_MOST_LINES] for kind in _KINDS}
+            found[model.name] = {kind: group for kind, group in kinds.items() if group} | {
+                n: [n] for n in names
+            }
+        return found
 
-    def controls(self, name: str, label: str, default: str) -> list[Control]:
-        """Return the selectors of the dataset `name`: its columns, their scale, and what follows."""
-        choices = self.choices
-        titles = dict(zip(choices, short_names(list(choices), 18), strict=True))
-        titles |= {f"*{kind}": kind.title() for kind in _KINDS}
-        offered = [Option(key, _KINDS.get(key[1:], key) if key[:1] == "*" else key) for key in choices]
-        shown = [series for series in self._series if series.name in choices.get(default, ())]
-        is_wide = default == "*loss" and 0 < _LOG_PAST * min(s.least for s in shown) < max(
-            s.most for s in shown
-        )
+    @property
+    def choices(self) -> list[str]:
+        return list(dict.fromkeys(key for of_model in self._by_model.values() for key in of_model))
+
+    def controls(self, name: str, label: str, nth: int) -> list[Control]:
+        """Return the selectors of the dataset `name`, which starts as a model's `nth` kind of score."""
+        titles = dict(zip(self.choices, short_names(self.choices, 18), strict=True))
+        offered, columns, defaults = [], [], {}
+        for key in self.choices:
+            groups = {model: of_model[key] for model, of_model in self._by_model.items() if key in of_model}
+            kind = key.removeprefix("*") if key.startswith("*") and key[1:] in _KINDS else ""
+            titles[key] = kind.title() or titles[key]
+            when = {} if len(groups) == len(self.models) else {"model": list(groups)}
+            offered.append(Option(key, _KINDS.get(kind, key), when))
+            for alike in following("model", groups):
+                is_common = len(alike.when["model"]) == len(groups)
+                columns.append(Option(alike.value, when={name: [key], **({} if is_common else alike.when)}))
+        for model, of_model in self._by_model.items():
+            kinds = (
+                [f"*{kind}" for kind in _KINDS if f"*{kind}" in of_model] or list(of_model)[:1] or [NOTHING]
+            )
+            defaults[model] = kinds[nth] if nth < len(kinds) else NOTHING
+        losses = [s for s in self._series if defaults[s.model] == "*loss" and score_kind(s.name) == "loss"]
+        is_wide = bool(losses) and 0 < _LOG_PAST * min(s.least for s in losses) < max(s.most for s in losses)
+        chooser = choice(name, label, [*offered, Option(NOTHING, "Nothing")])
         return [
-            choice(name, label, [*offered, Option(NOTHING, "Nothing")], default),
-            replace(log_switch(f"{name}_scale", is_on=is_wide, label="Log"), applies={name: list(choices)}),
-            hidden(f"{name}_columns", following(name, choices)),
-            hidden(f"{name}_title", following(name, {key: titles[key] for key in choices})),
+            hidden(f"{name}_default", following("model", defaults)),
+            replace(chooser, default_of=f"{name}_default"),
+            replace(log_switch(f"{name}_scale", is_on=is_wide, label="Log"), applies={name: self.choices}),
+            hidden(f"{name}_columns", columns),
+            hidden(f"{name}_title", following(name, titles)),
         ]
 
     def states(self, name: str) -> list[tuple[When, bool | None]]:
@@ -83,4 +107,4 @@ class Logs:
                 f"Some of {', '.join(unplaced)} has no place among these checkpoints, so only the Runs page "
                 "draws it. Check its steps; where they restart, it needs a phase."
             )
-        return " ".join(filter(None, [*sentences, self.metadata.left_out if sentences else ""]))
+        return " ".join(filter(None, [*sentences, self.metadata.columns_left_out if sentences else ""]))

@@ -6,7 +6,7 @@ from functools import partial
 
 from eigenhouse.reports.charts import heads as charts
 from eigenhouse.reports.pages.matrices import OWN_HEAD, OWN_HEAD_MATCHES
-from eigenhouse.reports.pages.reasons import NO_ROPE, not_run
+from eigenhouse.reports.pages.reasons import NO_HEAD_WEIGHTS, NO_PROBE, NO_ROPE, not_run
 from eigenhouse.reports.pages.sharing import Last, at
 from eigenhouse.reports.parts import Absent, Chart, always
 from eigenhouse.reports.queries import equal, same, select
@@ -28,8 +28,7 @@ _chart = partial(Chart, half=True, about=["layer", "head"])
 
 def head_panels(last: Last, probe: str | None) -> list[Chart | Absent]:
     if probe is None:
-        why = "The model was not run on a probe. Ingest it again without `--only weights`."
-        return [_spectra(last), Absent("Attention, and position in queries and keys", why)]
+        return [_spectra(last), Absent("Attention, and position in queries and keys", NO_PROBE)]
     where = equal(probe=probe)
     return [*_attention(where), *_components(where), _spectra(last), *_projections(where, len(last))]
 
@@ -114,8 +113,9 @@ def _spectra(last: Last) -> Chart:
         store_only=[at(last)],
     )
     guide = "The singular values of this head’s own weights: the flatter a line, the more dimensions it uses."
-    missing = "No weights of single heads are stored at this checkpoint."
-    return _chart("spectra", "Weight spectra", guide, always(charts.spectra()), [query], missing=missing)
+    return _chart(
+        "spectra", "Weight spectra", guide, always(charts.spectra()), [query], missing=NO_HEAD_WEIGHTS
+    )
 
 
 def _projections(where: Sequence[str], n_models: int) -> Iterator[Chart]:

@@ -42,8 +42,8 @@ _OF_ACTIVATIONS = {
     "probe_loss": "the loss",
 }
 _OF_WEIGHTS = {
-    "weight_spectra": "how many dimensions each matrix uses (its participation ratio)",
-    "weight_changes": "how far each moved from a base model",
+    "weight_spectra": "how many dimensions each matrix uses",
+    "weight_changes": "how far they moved from a base model",
 }
 
 
@@ -119,8 +119,12 @@ def _what_was_measured(models: Sequence[Model]) -> str:
         (_OF_WEIGHTS, "The weights of {} read to find {}."),
     ):
         measured = [model for model in models if any(table in meanings for table, _ in model.results)]
-        tables = {table for model in measured for table, _ in model.results}
-        if what := list(dict.fromkeys(meaning for table, meaning in meanings.items() if table in tables)):
+        having: dict[str, set[str]] = {meaning: set() for meaning in meanings.values()}
+        for model in measured:
+            for table in meanings.keys() & {table for table, _ in model.results}:
+                having[meanings[table]].add(model.name)
+        what = [m + f" (in {len(of)} of them)" * (len(of) < len(measured)) for m, of in having.items() if of]
+        if what:
             verb = "was" if len(measured) == 1 and meanings is _OF_ACTIVATIONS else "were"
             sentences.append(sentence.format(f"{count(len(measured), 'model')} {verb}", _listed(what)))
     return " ".join(sentences)

@@ -30,7 +30,7 @@ _BY_RUN = ""  # no setting has an empty name
 _TOP = 10
 _RUNS = Match("model", "runs", many=True)
 _STRETCH = "coalesce(phase, '') as stretch"
-_NO_SETTINGS = "No setting divides these runs. Add their hyperparameters with `eigenhouse ingest metadata`."
+_NO_SETTINGS = "No setting has 2 to 20 values among these runs. Add some with `eigenhouse ingest metadata`."
 _NO_OUTCOMES = "That needs a score or a logged number of three runs, from `eigenhouse ingest metadata`."
 
 
@@ -146,7 +146,7 @@ def _groups(metadata: Metadata) -> Chart | Absent:
     if not metadata.settings:
         return Absent(title, _NO_SETTINGS)
     query = select(
-        f"{KEY}, setting, setting_text, {_STRETCH}, step, n_runs, mean, sd",
+        f"{KEY}, setting, setting_text, {_STRETCH}, step, n_runs, n_not_finite, mean, sd",
         "curves_by_setting",
         ["depth_bin is null", "step is not null"],
         "setting_text, stretch, step",
@@ -158,8 +158,8 @@ def _groups(metadata: Metadata) -> Chart | Absent:
     return Chart(
         "groups",
         title,
-        "Runs meet at the steps of their checkpoints, where a log gives its last value. Each point is over "
-        "the runs that were saved at that step, and one run alone has no band.",
+        "Runs meet at the steps of their checkpoints, where a log gives its last value. A point is over the "
+        "runs that have a finite value there. An open dot leaves out runs that went NaN, which flatters it.",
         _drawn(charts.groups, {"linear": ["linear", "even"], "log": ["log"]}),
         [query],
         half=True,
@@ -197,7 +197,6 @@ def _outcomes(
             "curves",
             [*whole, "isfinite(value)"],
             "model",
-            matches=[*same("curve", "point"), _RUNS],
         ),
         select(
             "model, name, value as outcome",
@@ -222,8 +221,8 @@ def _outcomes(
     yield Chart(
         "outcome",
         title,
-        "Each dot is a run: its measure at one step, and how it ended. Runs that differ in a setting often "
-        "differ in both, so a high r shows no cause.",
+        "Each dot is a run: its measure at one step, and how it ended. A grey one lacks the setting. Runs "
+        "that differ in a setting often differ in both, so a high r shows no cause.",
         always(charts.against_outcome()),
         queries,
         half=True,
@@ -235,7 +234,7 @@ def _outcomes(
         about=["curve", "point", "outcome"],
         empty="That needs three runs with this outcome, which differ in this measure at one step.",
     )
-    headings = {"label": "Measure", "point": "At", "n_runs": "Runs", "r": "r", "spearman": "Spearman"}
+    headings = {"label": "Measure", "point": "At", "n_runs": "Runs", "r": "r", "spearman": "Rank r"}
     for number, (name, call) in enumerate(calls.items(), 1):
         columns = f"{KEY}, concat_ws(' on ', {TITLE}, probe) as label, {POINT}, n_runs, r, spearman"
         yield Table(

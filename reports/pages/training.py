@@ -20,7 +20,7 @@ from eigenhouse.reports.queries import Query, equal, same, select
 from eigenhouse.reports.reader import Reader
 from eigenhouse.reports.timeline import timeline
 
-Curve = Callable[..., list[Query]]
+_OverTraining = Callable[..., list[Query]]
 _TABLES = ("qk_pca", "head_attention", "residual_spectra", "probe_loss")
 _BY_DEPTH = {
     "r_q": MEAN_R_Q,
@@ -70,7 +70,16 @@ def _content(models: Sequence[Model], probe: str, metadata: Metadata, reader: Re
         checkpoints = {model: model.checkpoints("qk_pca", probe) for model in models}
         sections += [_position(curve), _heads(checkpoints, where)]
     else:
-        sections.append(Section("", [Absent("Position in queries and keys", not_run("position_pca"))]))
+        sections.append(
+            Section(
+                "",
+                [
+                    Absent(
+                        "Position in queries and keys", not_run("position_pca", "at two or more checkpoints")
+                    )
+                ],
+            )
+        )
     leads = {
         m.name: f"What the model does on this probe, over {len(measured[m])} checkpoints." for m in models
     }
@@ -86,17 +95,25 @@ def _logged(logs: Logs) -> Chart | Absent:
         for when, log in logs.states("rows")
         if log is not None
     ]
-    default = "*loss" if "*loss" in logs.choices else next(iter(logs.choices))
-    controls = logs.controls("rows", "Show", default)
-    return Chart("logged", title, logs.caveats, specs, [logs.query("rows")], half=True, controls=controls)
+    controls = logs.controls("rows", "Show", -1)
+    return Chart(
+        "logged",
+        title,
+        logs.caveats,
+        specs,
+        [logs.query("rows")],
+        half=True,
+        controls=controls,
+        empty="Choose a column, if this model has a log.",
+    )
 
 
-def _of_the_pass(stored: set[str], curve: Curve) -> Iterator[Chart | Absent]:
+def _of_the_pass(stored: set[str], curve: _OverTraining) -> Iterator[Chart | Absent]:
     def chart(
         table: str, analyzer: str, name: str, title: str, guide: str, spec: Spec, *rows: str
     ) -> Chart | Absent:
         if table not in stored:
-            return Absent(title, not_run(analyzer))
+            return Absent(title, not_run(analyzer, "at two or more checkpoints"))
         return Chart(name, title, guide, always(spec), curve(*rows), half=True)
 
     of_attention = partial(chart, "head_attention", "attention")
@@ -151,7 +168,7 @@ def _of_the_pass(stored: set[str], curve: Curve) -> Iterator[Chart | Absent]:
     )
 
 
-def _position(curve: Curve) -> Section:
+def _position(curve: _OverTraining) -> Section:
     title = "Mean correlation with position"
     panels = [
         Chart(

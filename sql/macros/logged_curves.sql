@@ -10,7 +10,7 @@ with numbered as (
         case when isfinite(value) then value end as finite,
         row_number() over (curve order by step, checkpoint) as nth,
         count(*) over curve as n_values
-    from logged_metrics
+    from internal.logged_series
     window curve as (partition by table_name, model, name, phase)
 ),
 

@@ -1,4 +1,4 @@
--- Every curve over training, measured or logged, in one long table.
+-- The curves over training, measured or logged, in one long table. Distances moved are not among them.
 -- Grain: model, checkpoint, source, measure, probe, matrix, depth_bin
 -- Columns:
 --   source: The view or the metadata table that the value is from.

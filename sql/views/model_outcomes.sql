@@ -19,8 +19,9 @@ last_logged as (
     select
         entries.model,
         name,
-        arg_max(value, coalesce(step, 9223372036854775807)) as last_logged_value
-    from logged_metrics as entries
+        arg_max(value, (coalesce(ordinal, -1), entries.step, natural_order(checkpoint))) as last_logged_value
+    from internal.logged_series as entries
+    left join checkpoints using (model, checkpoint)
     left join phase_order on entries.model = phase_order.model and entries.phase = phase_order.phase
     group by entries.model, name, table_name, entries.phase, phase_place
     qualify rank() over (partition by entries.model, name order by phase_place desc nulls last) = 1

@@ -13,7 +13,38 @@
 --     way. Well under 1, the curve overshoots or turns back, and `half_step` says little.
 --   n_points: Number of points on the curve.
 create view transitions as
-with points as (
+-- A log that does not name the run's phases, or calls its own `train` and `eval`, takes them from its steps.
+with phase_ends as (
+    select
+        table_name,
+        model,
+        log_phase,
+        phase as run_phase,
+        case
+            when max(ordinal) = max(max(ordinal)) over (partition by table_name, model, log_phase)
+                then 9223372036854775807
+            else max(step)
+        end as end_step
+    from internal.log_reach
+    inner join checkpoints using (model, checkpoint, step)
+    group by table_name, model, log_phase, phase
+),
+
+logged as (
+    select
+        series.* replace (
+            case when checkpoint is null and end_step is not null then run_phase else phase end as phase
+        )
+    from internal.logged_series as series
+    asof left join phase_ends
+        on
+            series.table_name = phase_ends.table_name
+            and series.model = phase_ends.model
+            and series.phase is not distinct from phase_ends.log_phase
+            and series.step <= phase_ends.end_step
+),
+
+points as (
     select
         model,
         source,
@@ -46,7 +77,7 @@ with points as (
         table_name as source,
         name as measure,
         value
-    from logged_metrics
+    from logged
 ),
 
 -- A phase that no checkpoint is in comes after the others, in the order of the log.

@@ -117,3 +117,28 @@ def test_a_wide_table_offers_some_columns_says_so_and_takes_a_choice(logged):
     assert offered(page) == ["*loss", *(f"m{n}" for n in range(49)), "val_loss"]
     assert "50 of the 302 columns of log" in text_of(page)
     assert offered(logged(rows, column=["m29?", "fixed"])) == ["fixed", *(f"m{n}" for n in range(290, 300))]
+
+
+def test_train_and_eval_rows_are_two_curves_everywhere(tmp_path):
+    save(("warm", 0), ("warm", 20), ("main", 80))
+    rows = [
+        f"{part},{20 * n},{first - 0.4 * n}\n"
+        for part, first in (("train", 3), ("eval", 4))
+        for n in range(6)
+    ]
+    (tmp_path / "log.csv").write_text("phase,step,loss\n" + "".join(rows))
+    ingest_metadata(tmp_path / "log.csv", model="m")
+    names = [("loss (phase=eval)",), ("loss (phase=train)",)]
+    for source in ("logged_curves()", "checkpoint_metrics", "model_outcomes"):
+        assert fetch(f"select distinct name from {source} order by 1") == names
+    moves = fetch(
+        "select measure, phase, half_step, net_share from transitions where source = 'log' order by 1"
+    )
+    assert moves == [(name, "main", 60, 1) for (name,) in names]
+
+
+def test_the_outcome_of_checkpoints_without_steps_is_that_of_the_last(tmp_path):
+    save(None, None, None)
+    (tmp_path / "log.csv").write_text("checkpoint,acc\nc1,31\nc2,20\nc0,32\n")
+    ingest_metadata(tmp_path / "log.csv", model="m")
+    assert fetch("select value from model_outcomes") == [(20,)]

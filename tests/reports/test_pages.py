@@ -5,7 +5,8 @@ import pytest
 from pytest import approx
 
 from benchmarks.bench_report import log_study
-from benchmarks.synthetic import publish_suite, study_suite
+from benchmarks.synthetic import Shape, publish_suite, study_suite
+from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
 from eigenhouse.reports.templating import display
 from tests.reports.conftest import Built
@@ -19,7 +20,7 @@ from tests.reports.looking import (
     try_every_selector,
 )
 from tests.reports.study import text_of
-from tests.support.rows import fetch
+from tests.support.rows import fetch, put
 
 pytestmark = pytest.mark.browser
 
@@ -169,7 +170,8 @@ def test_models_of_one_shape_share_their_pages_and_links_keep_the_model(tab, man
     page.get_by_label("Filter the rows").first.fill("run-013")
     page.get_by_role("region", name="Models").get_by_role("link", name="Heads").click()
     for kind in ("Heads", "Training", "Dimensionality", "Changes"):
-        page.get_by_role("navigation", name="Pages").get_by_role("link", name=kind).click()
+        if kind != "Heads":
+            page.get_by_role("navigation", name="Pages").get_by_role("link", name=kind).click()
         page.wait_for_url(f"**/{many.page(kind.lower()).name}#model=run-013")
         assert tab.drawn().locator("h1:visible").inner_text() == "run-013"
         assert_rows_follow_sql(page, many.warehouse)
@@ -225,3 +227,48 @@ def test_a_narrow_window_keeps_the_heatmaps_names_and_a_printed_page_its_edges(t
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 700, "height": 1000})
         assert page.evaluate(cropped) == 0, prefix
+
+
+def test_runs_that_lack_a_log_or_a_setting_or_diverge(tab, warehouse, tmp_path):
+    runs = [Shape(f"r{n}", 1, 1, 4, (0, 10)) for n in range(6)]
+    publish_suite(warehouse, runs)
+    log = "".join(f"r{n},0,9\nr{n},10,{loss}\n" for n, loss in enumerate([1, 2, 4, "NaN", 3]))
+    (tmp_path / "log.jsonl").write_text(
+        "".join('{{"model": "{}", "step": {}, "loss": {}}}\n'.format(*row.split(",")) for row in log.split())
+    )
+    (tmp_path / "runs.csv").write_text("model,loss_fn\nr0,ce\nr1,ce\nr2,mse\nr3,mse\n")
+    for file in ("log.jsonl", "runs.csv"):
+        ingest_metadata(tmp_path / file)
+    built = Built(warehouse, build_report(tmp_path / "out", model="r*").parent)
+    page = tab.open(built.page("dimensionality"), "model=r5")
+    assert marks(page, "trajectory", "current") and page.locator("[data-control=first] select").is_disabled()
+    assert page.locator("[data-panel=trajectory] .command").text_content().endswith("--model 'r*'")
+    page = tab.open(built.page("runs"))
+    assert {(dot["level"], dot["step"]) for dot in marks(page, "groups", "whole")} == {
+        ("ce", 0),
+        ("ce", 10),
+        ("mse", 0),
+    }
+    tab.open(built.page("runs"), "curve=dimensionality_by_checkpoint.mean_participation_ratio.W_in")
+    page.get_by_text("over 4 runs").wait_for()
+    assert {dot["model"] for dot in marks(page, "outcome", "dots") if dot["outcome"]} == {
+        "r0",
+        "r1",
+        "r2",
+        "r4",
+    }
+
+
+def test_no_changed_head_is_said_of_its_own_pair_alone(tab, tmp_path):
+    replicates = {"r_q_replicates": [0.49, 0.51] * 2, "r_k_replicates": [0.49, 0.51] * 2}
+    for name, shift in (("same", 0), ("far", 0.3), ("tuned", 0)):
+        at = {"layer": 0, "head": 0}
+        moved = {key: [r + shift for r in values] for key, values in replicates.items()}
+        geometry = at | moved | {"pc0_axis": [1.0], "group_sizes": [5] * 4}
+        put(name, qk_pca=[at | {"pc": 0, "r_q": 0.5 + shift, "r_k": 0.5 + shift}], qk_geometry=[geometry])
+    for base in ("same", "far"):
+        change = {"base_model": base, "base_checkpoint": "main", "matrix": "W_E", "change_norm": 1.0}
+        put("tuned", probe=None, analyzer=f"diff:{base}", weight_changes=[change])
+    page = tab.open(next(build_report(tmp_path / "out").parent.glob("changes-*")))
+    assert "none of the 1 heads" in page.inner_text("main")
+    assert "none of the 1 heads" not in choose(tab, pair="main from far at main").inner_text("main")

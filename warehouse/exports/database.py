@@ -31,7 +31,7 @@ def export_duckdb(
     probe: Names = None,
 ) -> Path:
     """Write the tables, views, macros and comments as a DuckDB database, and return its path."""
-    path = Path(out)
+    path = Path(out).expanduser()
     store = Store(warehouse)
     catalog = Catalog(store, verify=True)
     catalog.define(catalog.all_names())

@@ -18,7 +18,6 @@ from eigenhouse.ingest.engine.unit import Guard, Request
 from eigenhouse.ingest.progress import log, some_names
 from eigenhouse.ingest.settings import require_count
 from eigenhouse.ingest.sources.base import Source
-from eigenhouse.ingest.sources.checkpoint_names import has_metric
 from eigenhouse.ingest.sources.local import LocalSource
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.names import check_name
@@ -94,10 +93,7 @@ def _as_labelled(checkpoint: Found, known: Labels) -> Found:
     step = (
         checkpoint.step if checkpoint.step_may_move else known.step_of.get(checkpoint.name, checkpoint.step)
     )
-    phase = known.phase_of.get(checkpoint.name, checkpoint.phase)
-    # Release 1 took a metric in the name for part of the phase.
-    misread = phase is not None and checkpoint.name.startswith(phase) and has_metric(phase)
-    return replace(checkpoint, phase=checkpoint.phase if misread else phase, step=step)
+    return replace(checkpoint, phase=known.phase_of.get(checkpoint.name, checkpoint.phase), step=step)
 
 
 def _units(
