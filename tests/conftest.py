@@ -12,6 +12,7 @@ from hypothesis.internal.conjecture import providers
 
 from eigenhouse.cli import app
 from tests.support.demo import demo_warehouse  # noqa: F401
+from tests.support.oldest import pytest_collection_modifyitems  # noqa: F401
 
 # Tests run torch in several processes at once, where spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -81,18 +81,18 @@ def execute(catalog: Catalog, sql: str) -> duckdb.DuckDBPyRelation | None:
         define_everything(catalog)
     catalog.define(mentioned(sql, built_in_names()))
     for statement in statements:
-        result = _bind(catalog, statement.query)
+        result = _bind(catalog, statement, sql)
         if result is not None and statement is not statements[-1]:
             result.fetchall()
     return result
 
 
-def _bind(catalog: Catalog, statement: str) -> duckdb.DuckDBPyRelation | None:
+def _bind(catalog: Catalog, statement: duckdb.Statement, sql: str) -> duckdb.DuckDBPyRelation | None:
     # First the users' tables that it names; then everything, so that DuckDB can suggest a near name.
     for named_only in (True, False):
         try:
             return catalog.connection.sql(statement)
         except duckdb.CatalogException:
             names = catalog.all_names()
-            catalog.define(mentioned(statement, names) if named_only else names)
+            catalog.define(mentioned(sql, names) if named_only else names)
     return catalog.connection.sql(statement)

@@ -47,7 +47,10 @@ measured as (
         measure,
         value,
         'geometry_by_checkpoint' as source
-    from geometry_by_checkpoint unpivot (value for measure in (columns('^(mean|median)_')))
+    from geometry_by_checkpoint unpivot (value for measure in (
+        median_gap_alignment, mean_gap_share, mean_centred_explained_variance, mean_centred_r_q,
+        mean_centred_r_k, mean_drift_r_q, mean_drift_r_k, mean_bias_strength, mean_bias_over_context
+    ))
     union all by name
     select
         model,
@@ -56,7 +59,10 @@ measured as (
         measure,
         value,
         'attention_by_checkpoint' as source
-    from attention_by_checkpoint unpivot (value for measure in (columns('^(mean|max)_')))
+    from attention_by_checkpoint unpivot (value for measure in (
+        mean_previous_token, mean_first_token, mean_same_token, mean_duplicate_token, mean_induction,
+        mean_entropy, mean_distance, max_previous_token, max_duplicate_token, max_induction, max_logit
+    ))
     union all by name
     select
         model,

@@ -45,7 +45,8 @@ def hub(made, cache, tmp_path, monkeypatch):
 
 
 def models():
-    return {name for (name,) in connect().sql("select model from checkpoints").fetchall()}
+    connection = connect()
+    return {name for (name,) in connection.sql("select model from checkpoints").fetchall()}
 
 
 def test_offline_it_says_so_first_and_a_later_run_adds_only_what_was_missed(hub, cli, monkeypatch):

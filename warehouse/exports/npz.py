@@ -140,7 +140,7 @@ def _over_epochs(ratios: Sequence[Mapping[str, NDArray[np.float64]]]) -> dict[st
 
 def _packed(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **dict(sorted(arrays.items())))
+    np.savez(buffer, **dict(sorted(arrays.items())))
     return buffer.getvalue()
 
 

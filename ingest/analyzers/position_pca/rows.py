@@ -158,9 +158,9 @@ def _column(parts: list[NDArray[Any]]) -> pa.Array:
 
 def _lists(rows: Floats) -> pa.Array:
     """Return each row as a list, or as NULL if any of it is NaN."""
-    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
-    undefined = pa.array(np.isnan(rows).any(axis=1))
-    return pa.ListArray.from_arrays(offsets, np.nan_to_num(rows).ravel(), mask=undefined)
+    undefined = np.isnan(rows).any(axis=1)
+    offsets = np.append(0, np.cumsum(~undefined) * rows.shape[1]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, rows[~undefined].ravel(), mask=pa.array(undefined))
 
 
 def _gaps_of(fit: HeadFit, index: tuple[int, ...]) -> list[str]:

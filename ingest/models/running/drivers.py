@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
@@ -14,6 +15,7 @@ from eigenhouse.ingest.models.architectures.running import layer_list
 from eigenhouse.ingest.models.running.borrowing import restoring
 from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.models.running.tap import Attention, tapped
+from eigenhouse.warehouse.errors import EigenhouseError
 
 _BLOCK_LOGITS = 2**24
 _FEWEST_TOKENS = 128  # in a block, since each one reads the whole output head
@@ -24,6 +26,11 @@ class Driver:
 
     def __init__(self, model: Any) -> None:
         self.model, self.config = model, model.config.get_text_config()
+        if self.config.model_type == "gemma3n_text" and _shares_only_through_cache(model):
+            raise EigenhouseError(
+                "This transformers shares a gemma3n_text model's keys only through its cache, so its later "
+                "layers would get wrong numbers. Upgrade transformers, or pass --only weights."
+            )
 
     def layers(self) -> list[Any] | None:
         """Return the modules that the residual stream passes through, if they can be found."""
@@ -68,6 +75,11 @@ class Driver:
         if answers or logits.shape[:-1] != ids.shape:
             raise Inapplicable(f"This {self.config.model_type} model has no head that gives logits by token.")
         return logits
+
+
+def _shares_only_through_cache(model: Any) -> bool:
+    borrowing = (module for module in model.modules() if getattr(module, "is_kv_shared_layer", False))
+    return any("shared_kv_states" not in inspect.signature(type(m).forward).parameters for m in borrowing)
 
 
 def logit_tokens(config: Any) -> int:

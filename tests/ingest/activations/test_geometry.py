@@ -145,7 +145,8 @@ def test_the_macros_equal_numpy_and_scipy():
         (None, None)
     ]
     grid = "from range(1, 31) as a (degrees), (values (-7.5), (-1), (0), (0.3), (2.4)) as b (t)"
-    rows = connect().sql(f"select t, degrees, student_t_cdf(t, degrees), student_t_95(degrees) {grid}")
+    connection = connect()
+    rows = connection.sql(f"select t, degrees, student_t_cdf(t, degrees), student_t_95(degrees) {grid}")
     t, degrees, cdf, reach = np.array(rows.fetchall(), float).T
     np.testing.assert_allclose(cdf, stats.t.cdf(t, degrees), atol=1e-12)
     np.testing.assert_allclose(reach, stats.t.ppf(0.975, degrees), atol=1e-9)

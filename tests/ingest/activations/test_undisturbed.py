@@ -12,6 +12,7 @@ from eigenhouse.ingest.models.running import drivers, runner
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.every_family import ONE_STACK, families, small_model
 from tests.support.models import random_ids, save_ids
+from tests.support.oldest import is_oldest
 
 
 def outputs(model, ids_file, monkeypatch, *, observed):
@@ -63,6 +64,10 @@ def test_the_output_with_every_observer_is_the_output_with_none(family, tmp_path
 
 
 def test_layers_that_share_keys_have_the_rows_of_the_layers_that_made_them(measure):
+    if is_oldest("transformers"):
+        with pytest.raises(EigenhouseError, match="only through its cache"):
+            measure(small_model("gemma3n_text"))
+        return
     stored = measure(small_model("gemma3n_text"), pre_rope=True)
     where = "probe = 'p' and kind = 'k' and layer {} 2"
     made, shared = (

@@ -21,7 +21,8 @@ def test_smollm3_comes_out_in_training_order_with_five_phases(tmp_path, monkeypa
         for branch in sorted([*names, "main", "stage1-step-80000"]):
             hub.push(model, branch)
         assert not run_project(EXAMPLES / "smollm3").failed
-    found = connect().sql("select checkpoint, phase from pc0_by_checkpoint order by ordinal").fetchall()
+    connection = connect()
+    found = connection.sql("select checkpoint, phase from pc0_by_checkpoint order by ordinal").fetchall()
     assert [name for name, _ in found] == names
     assert (len(found), len({phase for _, phase in found})) == (10, 5)
 
@@ -33,7 +34,8 @@ def test_the_comparison_measures_three_families_before_and_after_rope(folder):
         save_model(folder / entry.source, families[entry.family])
     assert not run_project(folder).failed
     query = "select family, count(distinct stage) from probes join checkpoints using (model) group by all"
-    assert dict(connect().sql(query).fetchall()) == dict.fromkeys(families, 2)
+    connection = connect()
+    assert dict(connection.sql(query).fetchall()) == dict.fromkeys(families, 2)
 
 
 def test_pythia_brings_its_own_view(folder):
@@ -43,6 +45,7 @@ def test_pythia_brings_its_own_view(folder):
         save_model(folder / entry.source / name, "gpt_neox", seed=seed, **SMALL)
     assert not run_project(folder, models=entry.name).failed
     query = "select step, share_kept from dimensionality_since_start where matrix = 'W_in' order by step"
-    kept = dict(connect().sql(query).fetchall())
+    connection = connect()
+    kept = dict(connection.sql(query).fetchall())
     assert list(kept) == [0, 512, 1000, 8000, 64000, 143000]
     assert kept[0] == 1 != kept[512]

@@ -1,5 +1,6 @@
 """`EigenhouseCallback`, under a real Trainer."""
 
+from dataclasses import fields
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,11 @@ from eigenhouse.ingest import EigenhouseCallback, ingest_model
 from eigenhouse.warehouse import EigenhouseError, connect
 from tests.support.models import random_ids, save_ids, tiny_model, tiny_tokenizer
 
+CHECKPOINTING = next(
+    f.name
+    for f in fields(TrainingArguments)
+    if f.name in ("activation_checkpointing", "gradient_checkpointing")
+)
 DATA = [{"input_ids": ids, "labels": ids} for ids in random_ids(16, 12).tolist()]
 
 
@@ -46,12 +52,13 @@ def stored(column="step", model="run"):
 def test_training_ends_on_the_same_bits_with_the_callback_as_without(trainer):
     callback = EigenhouseCallback("run", every=2, context=16, sequences=4)
     # One after the other, because a Trainer sets the seed when it is made.
-    (plain := trainer(activation_checkpointing=True)).train()
-    (watched := trainer(callback, activation_checkpointing=True)).train()
+    (plain := trainer(**{CHECKPOINTING: True})).train()
+    (watched := trainer(callback, **{CHECKPOINTING: True})).train()
     assert all(map(torch.equal, plain.model.parameters(), watched.model.parameters()))
     assert stored() == [0, 2, 4, 5]
     assert len(set(stored("weights_hash"))) == 4
-    assert connect().sql("select count(*) from pc0_by_checkpoint").fetchall() == [(4,)]
+    connection = connect()
+    assert connection.sql("select count(*) from pc0_by_checkpoint").fetchall() == [(4,)]
 
 
 def test_by_default_it_follows_the_saves_and_never_takes_the_best_model_for_the_last(trainer, tmp_path):
