@@ -140,7 +140,8 @@ def _over_epochs(ratios: Sequence[Mapping[str, NDArray[np.float64]]]) -> dict[st
 
 def _packed(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, **dict(sorted(arrays.items())))
+    in_order: dict[str, Any] = dict(sorted(arrays.items()))
+    np.savez(buffer, **in_order)  # NumPy 2.0 would store an `allow_pickle` argument as an array
     return buffer.getvalue()
 
 
