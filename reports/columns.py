@@ -11,6 +11,7 @@ from eigenhouse.warehouse.schema import Table
 from eigenhouse.warehouse.selection import choose
 
 _MOST_COLUMNS = 50  # of one table
+_MOST_ROWS_HELD = 50_000
 _SCORES = {"accuracy": r"accuracy|(?<![a-z])acc(?![a-z])", "loss": r"(?<!g)loss"}
 _NO_SCORE = r"scal(e|ing)|weight(?!ed)|coef|factor|lambda|grad"  # as in `loss_scale` and `grad_acc`
 
@@ -27,7 +28,7 @@ def with_few_columns(whole: Reader, asked: Sequence[str]) -> tuple[Reader, str]:
     tables = metadata_tables(whole.snapshot.manifests)
     stored = {table: [c.name for c in table.columns if is_measured(c)] for table in tables}
     chosen = choose(asked, {n for names in stored.values() for n in names}, "No metadata has a column {}.")
-    narrow, notes = {}, []
+    narrow, held, notes = {}, {}, []
     for table, names in stored.items():
         kept = set(chosen) & set(names) or set(names)
         if kept.isdisjoint(chosen) and len(names) > _MOST_COLUMNS:
@@ -35,6 +36,13 @@ def with_few_columns(whole: Reader, asked: Sequence[str]) -> tuple[Reader, str]:
             notes.append(f"{len(kept)} of the {len(names):,} columns of {table.name}")
         columns = tuple(c for c in table.columns if c.name in kept or not is_measured(c))
         narrow[table] = replace(table, columns=columns)
+        if len(names) > _MOST_COLUMNS:  # every query would read the footer of its file again
+            listed = ", ".join(quote_name(column.name) for column in columns)
+            rows = whole.table(
+                f"select {listed} from main.{quote_name(table.name)} limit {_MOST_ROWS_HELD + 1}"
+            )
+            if len(rows) <= _MOST_ROWS_HELD:
+                held[table.name] = rows
     manifests = [
         replace(job, custom_tables=tuple(narrow.get(table, table) for table in job.custom_tables))
         if job.key.model is None
@@ -45,7 +53,7 @@ def with_few_columns(whole: Reader, asked: Sequence[str]) -> tuple[Reader, str]:
         f"The charts offer {' and '.join(notes)}: the first that vary, with losses and accuracies ahead of "
         "the rest. Choose others with `--column`."
     )
-    return Reader(whole.store, replace(whole.snapshot, manifests=manifests)), note if notes else ""
+    return Reader(whole.store, replace(whole.snapshot, manifests=manifests), held), note if notes else ""
 
 
 def _varying(whole: Reader, table: Table, names: Sequence[str]) -> list[str]:

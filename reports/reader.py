@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,10 @@ class Reader:
     the rows that it has on the whole warehouse.
     """
 
-    def __init__(self, store: Readable, snapshot: Snapshot) -> None:
+    def __init__(
+        self, store: Readable, snapshot: Snapshot, held: Mapping[str, pa.Table] | None = None
+    ) -> None:
+        self._held = held or {}  # rows that stand for users' tables
         self.store = store
         self.snapshot = snapshot
         self._results: dict[str, pa.Table] = {}
@@ -40,6 +43,8 @@ class Reader:
         catalog = Catalog(self.store)
         catalog.snapshot = self.snapshot
         catalog.connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
+        for name, rows in self._held.items():
+            catalog.hold(name, rows)
         return catalog
 
     def narrowed(self, models: Collection[str], reads: Callable[[JobKey], bool] = lambda _: True) -> Reader:
@@ -51,7 +56,9 @@ class Reader:
         ]
         labels = [labels for labels in self.snapshot.labels if labels.model in models]
         damage = [d for d in self.snapshot.damage if d.job is None or d.job.model in (None, *models)]
-        return Reader(self.store, replace(self.snapshot, manifests=manifests, labels=labels, damage=damage))
+        return Reader(
+            self.store, replace(self.snapshot, manifests=manifests, labels=labels, damage=damage), self._held
+        )
 
     def relation(self, sql: str) -> DuckDBPyRelation:
         """Run our own SQL, in which a plain name is the built-in. A user's table is named in quotes."""

@@ -65,6 +65,7 @@ class Catalog:
         self._view_files = views
         self._requested: set[str] = set()
         self._built_in: set[str] = set()
+        self._held: set[str] = set()
         # Both are in an order in which they can be defined again.
         self.loaded_definitions: list[str] = []
         self.loaded_views: list[UserView] = []
@@ -120,6 +121,13 @@ class Catalog:
                 self._requested.add(name)
                 self._define(name)
 
+    def hold(self, name: str, rows: Any) -> None:
+        """Let an Arrow table stand for a user's table, whose files are then never opened."""
+        self._held.add(name)
+        self.connection.register("_held", rows)
+        self.connection.execute(f"create table main.{quote_name(name)} as from _held")
+        self.connection.unregister("_held")
+
     def warn(self) -> None:
         """Say so when anything is being left out, or could be much faster."""
         if self.is_read and (damage := self.snapshot.damage):
@@ -148,6 +156,8 @@ class Catalog:
             self._define_user_view(self.user_views[name])
 
     def _define_own_table(self, table: Table) -> None:
+        if table.name in self._held:
+            return
         rows = own_rows(table, self._scans(table.name.lower(), own=True))
         self.connection.execute(f"create view if not exists main.{quote_name(table.name)} as {rows}")
 

@@ -46,11 +46,13 @@ left join (
 order by mean_r_q, model
 """
 _OTHER_TYPES = """
+with typed as materialized (
+    select model, checkpoint, probe, layer, head, head_type, stage, {where} as is_ours
+    from head_taxonomy inner join probes using (model, checkpoint, probe) where head_type not null
+)
 select model, theirs.probe, count_if(ours.head_type <> theirs.head_type) as n_changed, count(*) as n_heads
-from (from head_taxonomy inner join probes using (model, checkpoint, probe) where {where}) as ours
-inner join (from head_taxonomy inner join probes using (model, checkpoint, probe)) as theirs
-    using (model, checkpoint, layer, head)
-where ours.stage is not distinct from theirs.stage and ours.head_type not null and theirs.head_type not null
+from typed as ours inner join typed as theirs using (model, checkpoint, layer, head)
+where ours.is_ours and not theirs.is_ours and ours.stage is not distinct from theirs.stage
 group by all having n_changed > 0 order by n_changed / n_heads desc, 1, 2 limit 1
 """
 _LARGEST_CHANGE = """
