@@ -13,6 +13,7 @@ from eigenhouse.warehouse.selection import choose
 from eigenhouse.warehouse.tables import RESULT_TABLES
 from eigenhouse.warehouse.tables.weights import MATRICES
 
+BY_HEAD = ("W_Q", "W_K", "W_V", "W_O", "W_QK", "W_OV")  # the matrices that each head has its own of
 _TOY = r"^Toy\b"
 _RESULTS = f"""
 select model, checkpoint, phase, step, ordinal, note, family, probe, analyzer, tables,

@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from eigenhouse.reports.charts.common import CONFIG, AnyChart, tooltips, values
 from eigenhouse.reports.charts.palette import INK, MUTED, matrix_colours
 from eigenhouse.reports.charts.weights import HEIGHT, matrix_lines, spectrum_bars
-from eigenhouse.reports.inventory import in_model_order
+from eigenhouse.reports.inventory import BY_HEAD, in_model_order
 from eigenhouse.reports.stored_arrays import stored_spectra, stored_summary
 from eigenhouse.warehouse.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.participation import participation_ratio
 from eigenhouse.warehouse.store import Location
 
 _WIDTH = 560
-_BY_HEAD = ("W_Q", "W_K", "W_V", "W_O", "W_QK", "W_OV")
 
 
 def render_dimensionality_trajectory(
@@ -100,7 +99,7 @@ def render_singular_value_spectrum(
         return _spectrum(spectra, matrix_name, which, "", title)
     spectra = _array(epoch_data, "sv_", matrix_name)
     which = matrix_name
-    by_head = matrix_name in _BY_HEAD and spectra.ndim > 1
+    by_head = matrix_name in BY_HEAD and spectra.ndim > 1
     if layer is not None and spectra.ndim > 1 + by_head:
         spectra, which = _pick(spectra, 0, layer, f"{matrix_name} has no layer"), f"{which}, layer {layer}"
     elif layer:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Doubles, Floats, blockwise_singular_values
+from eigenhouse.ingest.math.arrays import Doubles, Floats
+from eigenhouse.ingest.math.spectra import blockwise_singular_values
 
 LEADING = 10
 INTRUDER_COSINE = 0.5

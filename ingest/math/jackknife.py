@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eigenhouse.ingest.math.moments import Floats
+from eigenhouse.ingest.math.arrays import Doubles
 
 # Each group costs one more eigendecomposition a head. With 8, two standard errors span 91% of Student's t.
 # `sql/internal/mean_by_group.sql` spells out as many, and would ignore any more.
@@ -21,7 +21,7 @@ def deal_groups(sequences: NDArray[Any], all_sequences: NDArray[Any]) -> NDArray
     return np.searchsorted(all_sequences, sequences) % MAX_GROUPS
 
 
-def standard_error(estimate: Floats, replicates: Floats, sizes: Floats) -> Floats:
+def standard_error(estimate: Doubles, replicates: Doubles, sizes: Doubles) -> Doubles:
     """Return the jackknife standard error of `estimate` (..., k).
 
     `replicates` (groups, ..., k) each leave out one group, of `sizes` (groups, ...) rows. Groups may be
@@ -33,5 +33,5 @@ def standard_error(estimate: Floats, replicates: Floats, sizes: Floats) -> Float
         odds = (1 - share) / share
         influence = np.where(used, odds * (estimate - replicates), 0.0)
         spread = np.where(used, (influence - (share * influence).sum(axis=0)) ** 2 / odds, 0.0)
-        error: Floats = np.sqrt(spread.sum(axis=0) / used.sum(axis=0))
+        error: Doubles = np.sqrt(spread.sum(axis=0) / used.sum(axis=0))
     return error

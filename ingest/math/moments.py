@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from eigenhouse.ingest.math.arrays import Doubles
+
 _CHUNK_ROWS = 1024  # small enough that a chunk's float64 copy stays in cache
 
 
@@ -16,12 +17,12 @@ _CHUNK_ROWS = 1024  # small enough that a chunk's float64 copy stays in cache
 class Moments:
     """Moments of one set of rows or, along leading axes, of many. Position is the last coordinate."""
 
-    count: Floats  # (...)
-    mean: Floats  # (..., d + 1)
-    scatter: Floats  # (..., d + 1, d + 1); centred, so a large mean cannot swamp the variance
+    count: Doubles  # (...)
+    mean: Doubles  # (..., d + 1)
+    scatter: Doubles  # (..., d + 1, d + 1); centred, so a large mean cannot swamp the variance
 
     @classmethod
-    def from_gram(cls, gram: Floats, origin: Floats) -> Moments:
+    def from_gram(cls, gram: Doubles, origin: Doubles) -> Moments:
         """Return the moments of rows, given the Gram matrix of `[row - origin, 1]`.
 
         With one of the rows as `origin`, no precision is lost to an offset and constants cancel exactly.
@@ -77,7 +78,7 @@ class MomentStream:
 
     def __init__(self, width: int, n_groups: int = 1) -> None:
         self._gram = np.zeros((n_groups, width + 2, width + 2))
-        self._origin: Floats | None = None
+        self._origin: Doubles | None = None
 
     def add(self, vectors: NDArray[Any], positions: NDArray[Any], groups: NDArray[Any] | None = None) -> None:
         """Add `vectors` (rows, width), with each row's position and group, by default the first."""
@@ -104,6 +105,6 @@ class MomentStream:
             return Moments.from_gram(self._gram, origin)
 
 
-def outer(left: Floats, right: Floats) -> Floats:
+def outer(left: Doubles, right: Doubles) -> Doubles:
     """Return the outer products along the last axis."""
     return left[..., :, None] * right[..., None, :]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.jackknife import MIN_GROUPS, standard_error
-from eigenhouse.ingest.math.moments import Floats, Moments
+from eigenhouse.ingest.math.moments import Moments
 
 DEFAULT_COMPONENTS = 10
 _WEAK_R_Q = 0.05  # under this, the sign of r_q is too fickle to orient a component
@@ -27,22 +28,22 @@ class HeadFit:
 
     finite: NDArray[np.bool_]  # (...); false where the vectors held NaN or infinity
     n_samples: NDArray[np.int64]  # (...)
-    position_variance: Floats  # (...)
-    correlation: Floats  # (..., k), like those below
-    p_value: Floats
-    explained_variance_ratio: Floats
-    correlation_se: Floats
-    eigengap: Floats
+    position_variance: Doubles  # (...)
+    correlation: Doubles  # (..., k), like those below
+    p_value: Doubles
+    explained_variance_ratio: Doubles
+    correlation_se: Doubles
+    eigengap: Doubles
 
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
     """The first joint component, fitted again without each group. All are (groups, ...)."""
 
-    sizes: Floats
-    explained_variance: Floats
-    r_q: Floats
-    r_k: Floats
+    sizes: Doubles
+    explained_variance: Doubles
+    r_q: Doubles
+    r_k: Doubles
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +51,15 @@ class JointFit:
     """The PCA of queries pooled with their keys. Past the first three, the fields are columns of `qk_pca`."""
 
     replicates: Replicates | None
-    centre: Floats  # (..., d)
-    axes: Floats  # (..., k, d)
-    explained_variance: Floats  # (..., k), like those below
-    r_q: Floats
-    r_k: Floats
-    r_q_se: Floats
-    r_k_se: Floats
-    eigengap: Floats
-    qk_separation: Floats
+    centre: Doubles  # (..., d)
+    axes: Doubles  # (..., k, d)
+    explained_variance: Doubles  # (..., k), like those below
+    r_q: Doubles
+    r_k: Doubles
+    r_q_se: Doubles
+    r_k_se: Doubles
+    eigengap: Doubles
+    qk_separation: Doubles
 
 
 def supported_components(n_vectors: int, width: int) -> int:
@@ -67,7 +68,7 @@ def supported_components(n_vectors: int, width: int) -> int:
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def fit_head(grouped: Moments, n_components: int, *, axes: Floats | None = None) -> HeadFit:
+def fit_head(grouped: Moments, n_components: int, *, axes: Doubles | None = None) -> HeadFit:
     """Fit each head alone. `axes` (..., k, d), unit vectors from another solver, replace the eigenvectors."""
     whole = grouped.total()
     axes, ratio, eigengap = _components(whole, n_components, axes)
@@ -90,7 +91,7 @@ def fit_head(grouped: Moments, n_components: int, *, axes: Floats | None = None)
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Floats | None = None) -> JointFit:
+def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Doubles | None = None) -> JointFit:
     """Fit each query head pooled with its keys. Both have the same groups; their head axes broadcast."""
     q, k = queries.total(), keys.total()
     pooled = q.merge(k)
@@ -115,7 +116,7 @@ def fit_joint(queries: Moments, keys: Moments, n_components: int, *, axes: Float
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def refit_first(q: Moments, k: Moments, fit: JointFit) -> tuple[Floats, Floats]:
+def refit_first(q: Moments, k: Moments, fit: JointFit) -> tuple[Doubles, Doubles]:
     """Return `r_q` and `r_k` on the first component of moments that are near `fit`'s, with its sign."""
     pooled, reference = q.merge(k), fit.axes[..., :1, :]
     # A component that stands out is found in a few products, at a tenth of the cost of solving for all.
@@ -132,14 +133,14 @@ def refit_first(q: Moments, k: Moments, fit: JointFit) -> tuple[Floats, Floats]:
 class Geometry:
     """What lies behind the first joint component. The fields are columns of `qk_geometry`, each (...)."""
 
-    gap_alignment: Floats
-    gap_share: Floats
-    centred_explained_variance: Floats
-    centred_r_q: Floats
-    centred_r_k: Floats
-    drift_r_q: Floats
-    drift_r_k: Floats
-    bias_strength: Floats
+    gap_alignment: Doubles
+    gap_share: Doubles
+    centred_explained_variance: Doubles
+    centred_r_q: Doubles
+    centred_r_k: Doubles
+    drift_r_q: Doubles
+    drift_r_k: Doubles
+    bias_strength: Doubles
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -170,7 +171,7 @@ def fit_geometry(queries: Moments, keys: Moments, fit: JointFit) -> Geometry:
     )
 
 
-def _eigen(moments: Moments) -> tuple[Floats, Floats]:
+def _eigen(moments: Moments) -> tuple[Doubles, Doubles]:
     """Return the scatter's eigenvalues, largest first, and its eigenvectors as rows."""
     scatter = moments.scatter[..., :-1, :-1]
     # One head that overflowed must not stop LAPACK for the rest. Its noise floor is NaN, so it gets no fit.
@@ -181,13 +182,15 @@ def _eigen(moments: Moments) -> tuple[Floats, Floats]:
     return values[..., ::-1], vectors[..., ::-1].swapaxes(-1, -2)
 
 
-def orientation(r_q: Floats, r_k: Floats) -> Floats:
+def orientation(r_q: Doubles, r_k: Doubles) -> Doubles:
     """Return the sign, 1 or -1, that makes each component's `r_q` positive or, where that is weak, `r_k`."""
     leader = np.where((np.abs(r_q) >= _WEAK_R_Q) | np.isnan(r_k), r_q, r_k)
     return np.where(leader < 0, -1.0, 1.0)
 
 
-def _components(moments: Moments, n_components: int, axes: Floats | None) -> tuple[Floats, Floats, Floats]:
+def _components(
+    moments: Moments, n_components: int, axes: Doubles | None
+) -> tuple[Doubles, Doubles, Doubles]:
     """Return the leading axes, with their shares of the variance and their eigengaps."""
     values, vectors = _eigen(moments)
     axes = np.asarray(vectors if axes is None else axes, np.float64)[..., :n_components, :]
@@ -199,52 +202,52 @@ def _components(moments: Moments, n_components: int, axes: Floats | None) -> tup
     return axes, _scatter_along(moments, axes) / _trace(moments)[..., None], np.where(real, eigengap, np.nan)
 
 
-def _aligned_axes(moments: Moments, reference: Floats) -> Floats:
+def _aligned_axes(moments: Moments, reference: Doubles) -> Doubles:
     axes = _eigen(moments)[1][..., : reference.shape[-2], :]
     return axes * np.where((axes * reference).sum(axis=-1, keepdims=True) < 0, -1.0, 1.0)
 
 
-def _trace(moments: Moments) -> Floats:
+def _trace(moments: Moments) -> Doubles:
     return np.asarray(np.trace(moments.scatter[..., :-1, :-1], axis1=-2, axis2=-1))
 
 
-def _noise_floor(moments: Moments) -> Floats:
+def _noise_floor(moments: Moments) -> Doubles:
     """Return the scatter, along one axis, at or under which a set of vectors counts as constant."""
     offset = moments.count * (moments.mean[..., :-1] ** 2).sum(axis=-1)
     return np.asarray(_INPUT_NOISE * offset + (_INPUT_NOISE + _SOLVER_NOISE) * np.abs(_trace(moments)))
 
 
-def _scatter_along(moments: Moments, axes: Floats) -> Floats:
+def _scatter_along(moments: Moments, axes: Doubles) -> Doubles:
     return np.asarray(((axes @ moments.scatter[..., :-1, :-1]) * axes).sum(axis=-1))
 
 
-def _position_scatter(moments: Moments) -> Floats:
+def _position_scatter(moments: Moments) -> Doubles:
     # Whole-number positions that differ at all have a scatter of at least a half.
     scatter = moments.scatter[..., -1, -1]
     return np.where(scatter > 0.25, scatter, np.nan)
 
 
-def _correlation(moments: Moments, axes: Floats) -> Floats:
+def _correlation(moments: Moments, axes: Doubles) -> Doubles:
     along = _scatter_along(moments, axes)
     along = np.where(along > _noise_floor(moments)[..., None], along, np.nan)
     cross = (axes * moments.scatter[..., -1:, :-1]).sum(axis=-1)
     return np.asarray(np.clip(cross / np.sqrt(along * _position_scatter(moments)[..., None]), -1, 1))
 
 
-def _position_variance(moments: Moments) -> Floats:
+def _position_variance(moments: Moments) -> Doubles:
     linear = (moments.scatter[..., -1, :-1] ** 2).sum(axis=-1) / _position_scatter(moments)
     total = _trace(moments)
     return np.where(total > _noise_floor(moments), np.minimum(linear / total, 1), np.nan)
 
 
-def _separation(q: Moments, k: Moments, axes: Floats) -> Floats:
+def _separation(q: Moments, k: Moments, axes: Doubles) -> Doubles:
     gap = (axes * (q.mean - k.mean)[..., None, :-1]).sum(axis=-1)
     spread = sum(_scatter_along(side, axes) / side.count[..., None] for side in (q, k))
     floor = sum((_noise_floor(side) / side.count)[..., None] for side in (q, k))
     return np.where(spread > floor, gap**2 / spread, np.nan)
 
 
-def _p_value(r: Floats, count: Floats) -> Floats:
+def _p_value(r: Doubles, count: Doubles) -> Doubles:
     from scipy.special import betainc
 
     freedom = count[..., None] - 2
@@ -252,5 +255,5 @@ def _p_value(r: Floats, count: Floats) -> Floats:
     return np.where((freedom == 0) & ~np.isnan(r), 1.0, betainc(freedom / 2, 0.5, (1 - r) * (1 + r)))
 
 
-def _where_enough(grouped: Moments, error: Floats) -> Floats:
+def _where_enough(grouped: Moments, error: Doubles) -> Doubles:
     return np.where(((grouped.count > 0).sum(axis=0) >= MIN_GROUPS)[..., None], error, np.nan)

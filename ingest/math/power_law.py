@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.math.arrays import Doubles
 
 MIN_VALUES = 50
 _NOISE = 1e-6  # of the largest singular value; rounding to float32 makes values below it

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenhouse.ingest.math.moments import Floats, Moments, outer
+from eigenhouse.ingest.math.arrays import Doubles
+from eigenhouse.ingest.math.moments import Moments, outer
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def rotate_moments(vectors: Moments, table: Moments, pairing: Pairing) -> Moment
     w_square = (w_cov + np.outer(w_mean, w_mean)).reshape(2, d, 2, d)
     w_cov, sides = w_cov.reshape(2, d, 2, d), np.split(x_mean * np.sqrt(vectors.count)[..., None], 2, axis=-1)
 
-    def products(left: int, right: int, of_vectors: Floats) -> Floats:
+    def products(left: int, right: int, of_vectors: Doubles) -> Doubles:
         terms = outer(sides[left], sides[right])
         terms *= w_cov[left, :, right]
         terms += of_vectors * w_square[left, :, right]

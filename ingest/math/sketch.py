@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Doubles, Floats
+from eigenhouse.ingest.math.arrays import Doubles, Floats
 
 SLOTS = 251  # a prime, so that no column of a matrix falls into one slot
 _RUN = 256 * SLOTS  # entries that take their signs from one hash

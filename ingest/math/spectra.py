@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Doubles = NDArray[np.float64]
+from eigenhouse.ingest.math.arrays import Doubles, Floats
 
 MAX_VALUES = 32_768  # in one spectrum: its Gram matrix takes 8 GB
 _GRAM_FLOOR = 1e-12  # of the largest eigenvalue; a singular value above it keeps four digits or more

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from eigenhouse.reports.controls import Control, Option, choice
-from eigenhouse.reports.inventory import in_model_order
+from eigenhouse.reports.inventory import BY_HEAD, in_model_order
 from eigenhouse.reports.queries import Match, literal
 from eigenhouse.reports.reader import Reader
 
@@ -18,7 +18,7 @@ OWN_HEAD_MATCHES = (Match("query_head", "head", or_null=True), Match("kv_head", 
 _GROUPS = {"all": "All", "embedding": "Embedding", "attention": "Attention", "mlp": "MLP", "other": "Other"}
 _MEMBERS = {
     "embedding": ("W_E", "W_pos", "W_U"),
-    "attention": ("W_Q", "W_K", "W_V", "W_O", "W_QK", "W_OV"),
+    "attention": BY_HEAD,
     "mlp": ("W_in", "W_gate", "W_out", "W_router"),
 }
 _STORED = """

@@ -10,7 +10,7 @@ import pyarrow as pa
 from eigenhouse.ingest.analyzers.attention.scores import N_BUCKETS, Plan, agreements, n_bins, sum_scores
 from eigenhouse.ingest.analyzers.attention.weights import Sequence, is_rebuilt_exactly
 from eigenhouse.ingest.analyzers.interface import Observer, Result
-from eigenhouse.ingest.math.moments import Floats
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.models.running.batches import Batch
 from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.models.running.tap import Attention
@@ -97,6 +97,6 @@ class AttentionObserver(Observer):
         return [Result(rows, findings)]
 
 
-def _table(**columns: Floats | Any) -> pa.Table:
+def _table(**columns: Doubles | Any) -> pa.Table:
     arrays = (array.ravel() for array in np.broadcast_arrays(*columns.values()))
     return pa.table([pa.array(array, mask=~np.isfinite(array)) for array in arrays], names=list(columns))

@@ -14,8 +14,9 @@ from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.position_pca import PcaSettings
 from eigenhouse.ingest.analyzers.position_pca.recorder import LayerRecord, Recording, Stage
 from eigenhouse.ingest.analyzers.position_pca.rows import QKRows, positional_strength
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.jackknife import standard_error
-from eigenhouse.ingest.math.moments import Floats, Moments, MomentStream
+from eigenhouse.ingest.math.moments import Moments, MomentStream
 from eigenhouse.ingest.math.pca import (
     DEFAULT_COMPONENTS,
     Geometry,
@@ -43,7 +44,7 @@ class _LayerFit:
     joint: JointFit
     kv_heads: np.ndarray[tuple[int, ...], np.dtype[np.intp]]  # of each query head
     controls: dict[int, JointFit]  # by context length
-    excess_errors: dict[int, Floats]  # for the probe's own length
+    excess_errors: dict[int, Doubles]  # for the probe's own length
     geometry: Geometry
 
 
@@ -125,7 +126,7 @@ def _fit_layer(
     return _LayerFit(fit_head(q, count), fit_head(k, count), joint, kv_heads, controls, errors, geometry)
 
 
-def _excess_errors(joint: JointFit, control: JointFit, rest_q: Moments, rest_k: Moments) -> Floats:
+def _excess_errors(joint: JointFit, control: JointFit, rest_q: Moments, rest_k: Moments) -> Doubles:
     """A group leaves the fit and its control at once, so what they have in common cancels."""
     assert joint.replicates is not None
     excess = np.stack([joint.r_q - control.r_q, joint.r_k - control.r_k], axis=-1)[:, 0]

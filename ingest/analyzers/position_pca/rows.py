@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from eigenhouse.ingest.math.moments import Floats
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.pca import Geometry, HeadFit, JointFit
 from eigenhouse.warehouse.jobs import Finding
 
@@ -87,7 +87,7 @@ class QKRows:
         kv_head: ArrayLike,
         fit: JointFit,
         length: int,
-        errors: Floats | None,
+        errors: Doubles | None,
     ) -> None:
         """Add rows to `qk_rope_only`. `errors` (2, ...) are those of PC0's excess in `r_q` and `r_k`."""
         by_component = np.full((2, *fit.r_q.shape), np.nan)
@@ -102,7 +102,7 @@ class QKRows:
         )
 
     def add_points(
-        self, layer: int, head: int, kind: str, positions: NDArray[Any], projected: Floats
+        self, layer: int, head: int, kind: str, positions: NDArray[Any], projected: Doubles
     ) -> None:
         """Add rows to `qk_projections`. `projected` is `(vectors - fit.centre) @ fit.axes.T`."""
         missing = np.full(len(positions), np.nan)
@@ -135,7 +135,7 @@ class QKRows:
         self._parts[table].append({name: array.ravel() for name, array in zip(columns, arrays, strict=True)})
 
 
-def positional_strength(fit: JointFit) -> Floats:
+def positional_strength(fit: JointFit) -> Doubles:
     """Return what ranks heads for `qk_projections`: `|r_q| + |r_k|` on the first component, or NaN."""
     return np.asarray(np.abs(fit.r_q[..., 0]) + np.abs(fit.r_k[..., 0]))
 
@@ -156,7 +156,7 @@ def _column(parts: list[NDArray[Any]]) -> pa.Array:
     return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else None)
 
 
-def _lists(rows: Floats) -> pa.Array:
+def _lists(rows: Doubles) -> pa.Array:
     """Return each row as a list, or as NULL if any of it is NaN."""
     undefined = np.isnan(rows).any(axis=1)
     offsets = np.append(0, np.cumsum(~undefined) * rows.shape[1]).astype(np.int32)

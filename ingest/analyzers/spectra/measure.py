@@ -10,7 +10,8 @@ from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_findings, spectrum_rows
 from eigenhouse.ingest.analyzers.spectra.sketches import read_once, sketches
 from eigenhouse.ingest.devices import choose_device
-from eigenhouse.ingest.math.spectra import MAX_VALUES, Doubles, product_singular_values
+from eigenhouse.ingest.math.arrays import Doubles
+from eigenhouse.ingest.math.spectra import MAX_VALUES, product_singular_values
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION
 from eigenhouse.ingest.models.running.observer import Inapplicable
 from eigenhouse.ingest.models.weights.checkpoint import Weights

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.power_law import PowerLaw, fit_power_law
-from eigenhouse.ingest.math.spectra import Doubles
 from eigenhouse.warehouse.jobs import Finding
 from eigenhouse.warehouse.participation import participation_ratio
 from eigenhouse.warehouse.tables.weights import WEIGHT_SPECTRA

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.math.sketch import sketch
-from eigenhouse.ingest.math.spectra import Floats
 from eigenhouse.ingest.models.weights.matrix import Matrix
 from eigenhouse.ingest.models.weights.tensor import BLOCK_VALUES
 

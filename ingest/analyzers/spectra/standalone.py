@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eigenhouse.ingest.analyzers.spectra.measure import measure_matrices
-from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.models.weights import open_weights
 from eigenhouse.ingest.options import ModelOptions
 from eigenhouse.ingest.progress import log

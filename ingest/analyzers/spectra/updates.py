@@ -10,8 +10,8 @@ from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.spectra.measure import for_each
 from eigenhouse.ingest.analyzers.spectra.rows import NOT_FINITE, Row
 from eigenhouse.ingest.analyzers.spectra.sketches import read_once
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.math.change import Change, changes
-from eigenhouse.ingest.math.spectra import Floats
 from eigenhouse.ingest.models.weights.checkpoint import Weights
 from eigenhouse.ingest.models.weights.matrix import Matrix
 from eigenhouse.ingest.progress import some_names

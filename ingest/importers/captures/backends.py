@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from eigenhouse.ingest.devices import choose_device, usable_cores
 from eigenhouse.ingest.importers.captures.summary import Rows, Summary
-from eigenhouse.ingest.math.moments import Floats
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.pca import HeadFit, JointFit, fit_head, fit_joint
 
 
@@ -76,7 +76,7 @@ class Backend:
         return replace(fit, r_q=r_q, r_k=r_k)
 
     @np.errstate(divide="ignore", invalid="ignore")  # a constant head has no variance to share out
-    def _solve(self, vectors: NDArray[Any], n_components: int) -> tuple[Floats, Floats]:
+    def _solve(self, vectors: NDArray[Any], n_components: int) -> tuple[Doubles, Doubles]:
         """Return the leading axes and their shares of the variance."""
         vectors = vectors.astype(np.float64)
         if self.name == "sklearn":
@@ -93,11 +93,11 @@ class Backend:
         return axes[:n_components], variances[:n_components] / variances.sum()
 
 
-def _where_defined(from_moments: Floats, values: Floats) -> Floats:
+def _where_defined(from_moments: Doubles, values: Doubles) -> Doubles:
     return np.where(np.isnan(from_moments), np.nan, values)
 
 
-def _pearson(rows: Rows, axes: Floats, from_moments: Floats) -> tuple[Floats, Floats]:
+def _pearson(rows: Rows, axes: Doubles, from_moments: Doubles) -> tuple[Doubles, Doubles]:
     """Return SciPy's r and p for the components that have one."""
     from scipy.stats import pearsonr
 

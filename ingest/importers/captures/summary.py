@@ -38,7 +38,7 @@ def summarise(files: HeadFiles, sequences: NDArray[Any] | None, *, keep_rows: bo
     stream, start, last_position = None, 0, 0
     shown = draw_rows(files.n_rows, POINTS_PER_KIND, seed)
     points, rows = [], []
-    for vectors, positions, ids in files.batches():
+    for vectors, positions, ids in files.chunks():
         stream = stream or MomentStream(vectors.shape[1], 1 if sequences is None else MAX_GROUPS)
         stream.add(
             vectors, positions, None if sequences is None or ids is None else deal_groups(ids, sequences)

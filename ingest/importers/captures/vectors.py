@@ -1,4 +1,4 @@
-"""One head's Parquet files, as checked batches of vectors."""
+"""One head's Parquet files, as checked chunks of vectors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ _REMEDY = "Capture or download that head again."
 _SEQUENCE = "example_id"
 
 
-class Batch(NamedTuple):
+class Chunk(NamedTuple):
     """Some rows of a head."""
 
     vectors: NDArray[Any]  # (n, d)
@@ -56,14 +56,14 @@ class HeadFiles:
             np.concatenate([np.unique(part[np.r_[True, part[1:] != part[:-1]]]) for part in ids])
         )
 
-    def batches(self) -> Iterator[Batch]:
+    def chunks(self) -> Iterator[Chunk]:
         columns = ["vector", "position", *[_SEQUENCE] * self.has_sequences]
         width = None
         for path, numbers, rows in self._read(columns, BATCH_ROWS):
             width = _width(rows["vector"], width, path, numbers)
             vectors = _vectors(rows["vector"], width, path, numbers)
             sequences = _ids(rows[_SEQUENCE], path) if self.has_sequences else None
-            yield Batch(vectors, _positions(rows["position"], path, numbers), sequences)
+            yield Chunk(vectors, _positions(rows["position"], path, numbers), sequences)
 
     def _read(self, columns: list[str], size: int) -> Iterator[tuple[Path, NDArray[Any], pa.RecordBatch]]:
         """Yield the kept rows, with their numbers within their file."""

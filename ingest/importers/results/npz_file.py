@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from eigenhouse.ingest.math.spectra import MAX_VALUES, Doubles
+from eigenhouse.ingest.math.arrays import Doubles
+from eigenhouse.ingest.math.spectra import MAX_VALUES
 from eigenhouse.warehouse.errors import EigenhouseError
 
 MAX_BYTES = 2**30  # of the file, and of its arrays once unpacked

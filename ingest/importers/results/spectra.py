@@ -13,7 +13,7 @@ from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_find
 from eigenhouse.ingest.engine.unit import Guard, Unit
 from eigenhouse.ingest.importers.results.npz_file import read_arrays, read_content
 from eigenhouse.ingest.importers.results.npz_notes import Notes, read_notes
-from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION, OUTER
 from eigenhouse.warehouse.errors import EigenhouseError
 from eigenhouse.warehouse.exports.npz import FOLDER

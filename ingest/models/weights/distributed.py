@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.stand_ins import stand_in, stands_for
 from eigenhouse.ingest.models.weights.state_dicts import MAX_NESTING, choose_state

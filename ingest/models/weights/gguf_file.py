@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.architectures import layouts
 from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.tensor import Tensor, by_rows, file_tensor, read_range

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.architectures.config import config_of_checkpoint, config_of_module
 from eigenhouse.ingest.models.architectures.names import unwrapped
 from eigenhouse.ingest.models.weights.contents import Contents

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.architectures.config import contradiction
 from eigenhouse.ingest.models.weights.tensor import Tensor, by_rows
 

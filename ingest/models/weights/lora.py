@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Doubles
+from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.ingest.models.weights.tensor import Tensor, product
 from eigenhouse.warehouse.errors import EigenhouseError

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eigenhouse.ingest.math import spectra
-from eigenhouse.ingest.math.spectra import Doubles, Floats
+from eigenhouse.ingest.math.arrays import Doubles, Floats
 from eigenhouse.ingest.models.architectures import names
 from eigenhouse.ingest.models.architectures.heads import Heads, is_output
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION, BY_HEAD, ROLES, Form

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.weights.tensor import Tensor, by_rows
 from eigenhouse.warehouse.errors import EigenhouseError
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenhouse.ingest.math.spectra import Floats
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.weights.errors import Unsupported
 from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor, by_rows
 from eigenhouse.warehouse.errors import EigenhouseError

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from eigenhouse.ingest.math.spectra import Doubles, Floats
+from eigenhouse.ingest.math.arrays import Doubles, Floats
 from eigenhouse.warehouse.errors import EigenhouseError
 
 BLOCK_VALUES = 2**22
