@@ -30,6 +30,9 @@ def captures(
     n_layers: _NLayers = None,
     n_heads: Annotated[int | None, Option(help="Query heads in a layer of the model.")] = None,
     n_kv_heads: Annotated[int | None, Option(help="Key/value heads in a layer of the model.")] = None,
+    skip_first: Annotated[
+        int, Option(help="Leave this many first positions out of the PCA.", metavar="N")
+    ] = 0,
     max_samples: Annotated[int | None, Option(help="Draw at most this many vectors from a head.")] = None,
     sample_heads: Annotated[int | None, Option(help="Draw at most this many heads' folders.")] = None,
     seed: Annotated[int, Option(help="Seed of those draws.")] = 0,

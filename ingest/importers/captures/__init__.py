@@ -45,6 +45,7 @@ def captures_request(
     phase: str | None = None,
     step: int | None = None,
     force: bool = False,
+    skip_first: int = 0,
 ) -> Request:
     """Fit the saved vectors in a folder or Hub dataset, and store the results as one probe.
 
@@ -55,9 +56,10 @@ def captures_request(
     _check_counts(_MAX_COUNT, n_layers=n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads, workers=workers)
     _check_counts(None, max_samples=max_samples, sample_heads=sample_heads, components=components)
     require_count(seed, "--seed", 0)
+    require_count(skip_first, "--skip-first", 0)
     check_place(phase, step)
     workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
-    method = Method(backend, device, components, max_samples, seed, workers)
+    method = Method(backend, device, components, max_samples, seed, workers, skip_first)
     filters = Filters(
         None if layers is None else parse_selection(layers, "--layers"),
         None if heads is None else parse_selection(heads, "--heads"),
@@ -70,7 +72,7 @@ def captures_request(
         located.name if model is None else model,
         (revision or "main") if checkpoint is None else checkpoint,
         "position_pca",
-        DEFAULT_PROBE if probe is None else probe,
+        DEFAULT_PROBE + f"-skip{skip_first}" * bool(skip_first) if probe is None else probe,
     )
     check_key(key)
     counts = CheckpointFacts(n_layers=n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads)

@@ -31,7 +31,7 @@ def compute(plan: Plan, method: Method) -> tuple[dict[str, Any], dict[str, str]]
         raise EigenhouseError(
             f"None of the {len(measured)} heads could be read, so nothing was stored.{reasons}"
         )
-    result = collect(measured, method.components)
+    result = collect(measured, method.components, method.skip_first)
     gaps = [Finding("gap", f"{head} is left out. {problem}") for head, problem in failed.items()]
     parts = {
         "rows": result.rows,
@@ -54,7 +54,9 @@ def compute(plan: Plan, method: Method) -> tuple[dict[str, Any], dict[str, str]]
 
 def _measure(plan: Plan, method: Method, backend: Backend) -> list[Measured]:
     components = method.components or DEFAULT_COMPONENTS
-    measurer = Measurer(plan.source, plan.files, backend, components, method.max_samples, method.seed)
+    measurer = Measurer(
+        plan.source, plan.files, backend, components, method.skip_first, method.max_samples, method.seed
+    )
     measured = []
     with progress("Heads", len(plan.files)) as advance:
         for one in measurer.run(plan.facts, method.workers):

@@ -58,6 +58,7 @@ class Measurer:
     files: Mapping[Head, list[str]]
     backend: Backend
     components: int
+    skip_first: int
     max_samples: int | None
     seed: int
 
@@ -99,7 +100,8 @@ class Measurer:
     def _read(self, head: Head) -> Summary:
         if not self.files[head]:
             raise EigenhouseError(f"The folder {head} has no Parquet file. Capture that head again.")
-        files = HeadFiles([self.source.fetch(name) for name in self.files[head]], self.max_samples, self.seed)
+        paths = [self.source.fetch(name) for name in self.files[head]]
+        files = HeadFiles(paths, self.skip_first, self.max_samples, self.seed)
         return self._summarise(files, files.sequences())
 
     def _summarise(self, files: HeadFiles, sequences: NDArray[Any] | None) -> Summary:

@@ -33,6 +33,7 @@ class Method:
     max_samples: int | None
     seed: int
     workers: int
+    skip_first: int
 
     def __post_init__(self) -> None:
         if self.backend not in _BACKENDS:
@@ -64,6 +65,8 @@ class Plan:
         """Return what changes the rows, apart from the files."""
         counts = {name: count for name, count in asdict(self.facts).items() if count is not None}
         fitting = {name: value for name, value in asdict(method).items() if name not in ("workers", "device")}
+        if not method.skip_first:
+            del fitting["skip_first"]  # stored fingerprints lack it
         sampling = {"sampling": "log_uniform"} if self.log_uniform else {}
         return {"version": _VERSION, "split": str(self.split) or None, **counts, **fitting} | sampling
 

@@ -14,7 +14,7 @@ from eigenhouse.warehouse.jobs import CheckpointFacts, Finding, ProbeFacts
 _Fitted = list[tuple[Measured, HeadFit]]
 
 
-def collect(measured: list[Measured], components: int | None) -> Result:
+def collect(measured: list[Measured], components: int | None, skip_first: int) -> Result:
     """Return the result of the heads that could be fitted. `components` is what the user asked for."""
     fitted = [(one, one.fit) for one in sorted(measured, key=lambda one: one.head) if one.fit is not None]
     rows = QKRows()
@@ -33,7 +33,7 @@ def collect(measured: list[Measured], components: int | None) -> Result:
     return Result(
         rows.tables(),
         [*rows.findings(), *_findings(fitted, components)],
-        _probe_facts(fitted),
+        _probe_facts(fitted, skip_first),
         checkpoint_facts=CheckpointFacts(d_head=widths.pop() if len(widths) == 1 else None),
     )
 
@@ -57,11 +57,11 @@ def _findings(fitted: _Fitted, components: int | None) -> Iterator[Finding]:
         )
 
 
-def _probe_facts(fitted: _Fitted) -> ProbeFacts:
+def _probe_facts(fitted: _Fitted, skip_first: int) -> ProbeFacts:
     """The fullest head tells most. Rows are often a sample, which does not show the sequences' length."""
     one, fit = max(fitted, key=lambda entry: int(entry[1].n_samples))
     length, n_tokens = one.last_position + 1, int(fit.n_samples)
-    whole = n_tokens == length * (one.n_sequences or 0)
+    whole = n_tokens == (length - skip_first) * (one.n_sequences or 0)
     return ProbeFacts(
         context_length=length if whole else None, n_sequences=one.n_sequences, n_tokens=n_tokens
     )

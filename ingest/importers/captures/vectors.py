@@ -31,9 +31,9 @@ class Chunk(NamedTuple):
 
 
 class HeadFiles:
-    """A head's rows, in the order of its files: all of them, or a seeded sample of `max_samples`."""
+    """A head's rows from position `skip_first` on, in its files' order: all, or `max_samples` of them."""
 
-    def __init__(self, paths: list[Path], max_samples: int | None, seed: int) -> None:
+    def __init__(self, paths: list[Path], skip_first: int, max_samples: int | None, seed: int) -> None:
         self.paths = paths
         self.n_rows, self.has_sequences = 0, True
         for path in paths:
@@ -41,9 +41,26 @@ class HeadFiles:
                 _check_columns(file, path)
                 self.n_rows += file.metadata.num_rows
                 self.has_sequences &= _has_sequences(file.schema_arrow)
-        self._kept = None
+        self._kept: NDArray[np.int64] | None = None
+        if skip_first:
+            self._keep(self._rows_from(skip_first))
         if max_samples is not None and max_samples < self.n_rows:
-            self._kept, self.n_rows = draw_rows(self.n_rows, max_samples, seed), max_samples
+            self._keep(draw_rows(self.n_rows, max_samples, seed))
+
+    def _keep(self, rows: NDArray[np.int64]) -> None:
+        """Keep only these of the rows that are kept so far."""
+        self._kept, self.n_rows = rows if self._kept is None else self._kept[rows], len(rows)
+
+    def _rows_from(self, first: int) -> NDArray[np.int64]:
+        parts = self._read(["position"], 4 * BATCH_ROWS)
+        is_late = np.concatenate(
+            [_positions(rows["position"], path, at) >= first for path, at, rows in parts]
+        )
+        if not is_late.any():
+            raise EigenhouseError(
+                f"--skip-first {first} leaves none of the rows in {self.paths[0].parent}. Give less."
+            )
+        return np.flatnonzero(is_late)
 
     def sequences(self) -> NDArray[Any] | None:
         """Return the distinct sequence ids, sorted, without reading the vectors."""

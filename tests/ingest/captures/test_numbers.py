@@ -62,6 +62,27 @@ def test_queries_pair_with_their_own_keys(tmp_path):
         np.testing.assert_allclose(values, expected, atol=1e-9)
 
 
+def test_skipping_first_positions_equals_files_without_them(cli, tmp_path):
+    for name in ("l00h00q", "l00h00k"):
+        rows = head_rows(name)
+        rows["vector"][rows["position"] == 0] += 100  # as at an attention sink
+        write_head(tmp_path / "whole", name, rows)
+        write_head(
+            tmp_path / "cut", name, {key: column[rows["position"] >= 3] for key, column in rows.items()}
+        )
+    shared = {"model": "m", "checkpoint": "c", "n_heads": 1, "n_kv_heads": 1}
+    for count in (None, 100):
+        ingest_captures(tmp_path / "cut", probe="cut", max_samples=count, **shared)
+        ingest_captures(tmp_path / "whole", skip_first=3, max_samples=count, **shared)
+        np.testing.assert_allclose(numbers("captured-skip3"), numbers("cut"), atol=1e-12)
+        assert fetch("select context_length, n_tokens from probes where probe = 'captured-skip3'") == [
+            (None, 100) if count else (CONTEXT, 8 * (CONTEXT - 3))
+        ]
+    ran = cli("ingest", "captures", tmp_path / "whole", "--skip-first", CONTEXT)
+    assert ran.code == 1
+    assert f"--skip-first {CONTEXT} leaves none of the rows" in ran.err
+
+
 def test_a_sequence_leaves_queries_and_keys_together(tmp_path):
     # Only the union of the ids puts sequence 300 in one group on both sides.
     queries, keys = head_rows("q", [100, 200, 300, 400, 500]), head_rows("k", [200, 300, 400, 500, 600])
