@@ -35,9 +35,10 @@ order by role = 'sink', score desc
 """
 _POSITION = """
 select model, checkpoint, mean_r_q, student_t_95(degrees) * mean_r_q_se as margin, mean_centred_r_q,
-    median_gap_alignment, measured_r_q, rope_only_r_q, measured_r_k, rope_only_r_k
+    gaps.kind not null as is_gap, measured_r_q, rope_only_r_q, measured_r_k, rope_only_r_k
 from (from pc0_by_checkpoint where {where} and mean_r_q not null)
 left join geometry_by_checkpoint using (model, checkpoint, probe)
+left join internal.gap_components as gaps using (model, checkpoint, probe)
 left join (from forecast_by_context where not is_forecast) using (model, checkpoint, probe)
 left join (
     select model, checkpoint, probe, min(len(list_filter(group_sizes, lambda n: n > 0))) - 1 as degrees
@@ -198,7 +199,7 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
 
 
 def _gap(rows: Sequence[Row], ends: Sequence[Row]) -> Iterator[str]:
-    if n_gaps := sum((row["median_gap_alignment"] or 0) > 0.9 for row in rows):
+    if n_gaps := sum(row["is_gap"] for row in rows):
         which = f"In {n_gaps} of these {len(rows)} models" if rows[1:] else "Here"
         centred = [
             f"{decimal(r['mean_centred_r_q'])} in {r['label']}"

@@ -9,6 +9,7 @@ select
     stddev_samp(explained_variance) as sd_explained_variance,
     avg(r_q) as mean_r_q,
     avg(r_k) as mean_r_k,
+    avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated,
     count(r_q) as n_r_q,
     count(r_k) as n_r_k,
     count(explained_variance) as n_variances

@@ -24,29 +24,6 @@ with measured as (
         and (probe is not null or count(probe) over (partition by model) = 0)
 ),
 
-first_components as (
-    select
-        model,
-        probe,
-        count(coalesce(explained_variance, r_q, r_k)) as n_heads,
-        avg(explained_variance) as mean_explained_variance,
-        avg(r_q) as mean_r_q,
-        avg(r_k) as mean_r_k,
-        avg((head_type(r_q, r_k) = 'position_dominated')::integer) as share_position_dominated,
-        count(r_q) as n_r_q,
-        count(r_k) as n_r_k,
-        count(explained_variance) as n_variances
-    from qk_pca
-    inner join measured using (model, checkpoint, probe)
-    where pc = 0
-    group by all
-),
-
-replicates as (
-    select * from internal.mean_replicates
-    semi join measured using (model, checkpoint, probe)
-),
-
 spectra as (
     select
         model,
@@ -76,7 +53,7 @@ select
     n_parameters,
     context_length,
     n_tokens,
-    first_components.n_heads,
+    over_heads.n_heads,
     mean_explained_variance,
     mean_r_q,
     mean_r_k,
@@ -92,7 +69,7 @@ select
 from measured
 inner join checkpoints using (model, checkpoint)
 left join probes using (model, checkpoint, probe)
-left join first_components using (model, probe)
-left join replicates using (model, checkpoint, probe)
+left join internal.means_by_probe as over_heads using (model, checkpoint, probe)
+left join internal.mean_replicates using (model, checkpoint, probe)
 left join spectra using (model, checkpoint)
 order by model, probe;
