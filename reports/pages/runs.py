@@ -28,6 +28,7 @@ from eigenhouse.reports.timeline import spacings
 
 _BY_RUN = ""  # no setting has an empty name
 _TOP = 10
+_MOST_SKETCHES = 500_000  # distances hold them all in memory at once, at 1 kB each
 _RUNS = Match("model", "runs", many=True)
 _STRETCH = "coalesce(phase, '') as stretch"
 _NO_SETTINGS = "No setting has 2 to 20 values among these runs. Add some with `eigenhouse ingest metadata`."
@@ -41,9 +42,14 @@ def pages(whole: Reader, models: Sequence[Model], metadata: Metadata) -> Iterato
 
 def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Content:
     metadata.lend(reader, models)
-    reader.keep("curves", "depth_bin is null")
+    is_large = reader.rows("select count(*) as n from weight_spectra")[0]["n"] > _MOST_SKETCHES
+    reader.keep("curves", "depth_bin is null" + " and source <> 'movement_by_checkpoint'" * is_large)
     curves = read_curves(reader, metadata)
     lead = "One measure at a time, for every run that has it and the setting that gives the colours."
+    if is_large:
+        lead += (
+            f" With over {_MOST_SKETCHES:,} matrices, the distance moved is only on each run's Changes page."
+        )
     if not curves:
         return Content("Runs", lead, [Section("", [Absent("Every run", "No curve has a value.")])])
     settings = [

@@ -1,4 +1,4 @@
--- The curves over training, measured or logged, in one long table. Distances moved are not among them.
+-- The curves over training, measured or logged, in one long table.
 -- Grain: model, checkpoint, source, measure, probe, matrix, depth_bin
 -- Columns:
 --   source: The view or the metadata table that the value is from.
@@ -35,6 +35,11 @@ with components as (
 last_streams as (
     select * from residual_metrics
     qualify layer = max(layer) over (partition by model, checkpoint, probe)
+),
+
+movement as (
+    select * from movement_by_checkpoint
+    qualify count(*) over (partition by model) > 1
 ),
 
 measured as (
@@ -118,6 +123,14 @@ measured as (
         mean_participation_ratio as value,
         'dimensionality_by_depth' as source
     from dimensionality_by_depth
+    union all by name
+    select
+        model,
+        checkpoint,
+        'relative_distance_from_first' as measure,
+        relative_distance_from_first as value,
+        'movement_by_checkpoint' as source
+    from movement
     union all by name
     select
         model,

@@ -42,4 +42,4 @@ inner join internal.shared_settings using (model)
 group by setting, setting_text, source, measure, probe, matrix, depth_bin, phase, step, checkpoint
 order by
     setting, min(setting_value), setting_text, source, measure, probe, matrix, depth_bin,
-    min(min(ordinal)) over (partition by phase), step, checkpoint;
+    min(min(ordinal)) over (partition by setting, source, measure, phase), step, checkpoint;

@@ -64,16 +64,6 @@ points as (
         checkpoint,
         phase,
         step,
-        'movement_by_checkpoint' as source,
-        'relative_distance_from_first' as measure,
-        relative_distance_from_first as value
-    from movement_by_checkpoint
-    union all by name
-    select
-        model,
-        checkpoint,
-        phase,
-        step,
         table_name as source,
         name as measure,
         value

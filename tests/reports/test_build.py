@@ -259,3 +259,16 @@ def test_every_chart_is_valid_vega_lite(study, demo):
         assert charts
         for panel in charts:
             alt.Root.validate(panel["variants"][-1]["spec"])
+
+
+@pytest.mark.parametrize("most", [3, 4])
+def test_distances_are_among_the_runs_measures_until_there_are_too_many(tmp_path, monkeypatch, most):
+    for model in "ab":
+        for step in (0, 1):
+            matrix = spectrum("W_in", [2.0], layer=0) | {"sketch": [float(step)] * 251}
+            put(model, f"c{step}", step=step, weight_spectra=[matrix])
+    monkeypatch.setattr("eigenhouse.reports.pages.runs._MOST_SKETCHES", most)
+    build_report(out=tmp_path / "out")
+    page = tmp_path / "out" / "runs.html"
+    assert ("movement_by_checkpoint.relative_distance" in page.read_text(encoding="utf-8")) == (most == 4)
+    assert ("only on each run" in text_of(page)) == (most == 3)

@@ -147,7 +147,12 @@ def test_only_the_views_about_spectra_read_them():
     views = [name for name, found in definitions().items() if found.kind == "views"]
     with connect() as connection:
         plans = {view: str(connection.sql(f"explain (format json) from {view}").fetchall()) for view in views}
+        for view in ("curves", "curves_by_setting"):
+            for others in ("source = 'dimensionality_by_checkpoint'", "source <> 'movement_by_checkpoint'"):
+                plan = connection.sql(f"explain (format json) from {view} where {others}").fetchall()
+                assert "singular_values" not in str(plan)
     of_norms = {"checkpoint_distances", "movement_by_checkpoint", "transitions", "weight_movement"}
+    of_norms |= {"curves", "curves_by_setting"}
     reading = {view for view in views if "singular_values" in plans[view]}
     assert reading == {"mean_spectra", "weight_metrics", *of_norms}
 
