@@ -91,9 +91,9 @@ def train(folder: Path, recipe: Recipe) -> None:
                 {
                     "checkpoint": name,
                     "training_context": phase.context,
-                    "train_loss": _score(model, seen, phase.context, recipe),
-                    "validation_loss": _score(model, held_out, phase.context, recipe),
-                    "long_validation_loss": _score(model, held_out, _LONGEST_CONTEXT, recipe),
+                    "train_loss": score(model, seen, phase.context, recipe),
+                    "validation_loss": score(model, held_out, phase.context, recipe),
+                    "long_validation_loss": score(model, held_out, _LONGEST_CONTEXT, recipe),
                 }
             )
     write_metrics(folder, rows)
@@ -141,7 +141,7 @@ def steps(model: Any, tokens: torch.Tensor, recipe: Recipe) -> Iterator[tuple[Ph
 
 
 @torch.no_grad()
-def _score(model: Any, tokens: torch.Tensor, context: int, recipe: Recipe) -> float:
+def score(model: Any, tokens: torch.Tensor, context: int, recipe: Recipe) -> float:
     """Return the loss, in nats a byte, on four batches spread evenly over `tokens`."""
     windows = tokens.unfold(0, context, context)
     batch = windows[torch.linspace(0, len(windows) - 1, 4 * recipe.tokens_per_step // context).long()]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from eigenhouse.demo.language_model import Phase, Recipe, byte_tokenizer, steps, untrained
+from eigenhouse.demo.language_model import Phase, Recipe, byte_tokenizer, score, steps, untrained
 from eigenhouse.demo.metrics import write_metrics
 from eigenhouse.ingest.foreign import quiet
 from eigenhouse.ingest.probes.identity import default_text
@@ -23,8 +23,7 @@ def train(folder: Path, rate: float, seed: int, saved_steps: tuple[int, ...]) ->
         torch.manual_seed(seed)
         model = untrained(recipe, len(tokenizer))
         for _, step, loss in steps(model, tokens, recipe):
-            if loss is not None:
-                rows.append({"step": step, "loss": loss})
+            rows.append({"step": step, "loss": score(model, tokens, 64, recipe) if loss is None else loss})
             if step in saved_steps:
                 model.save_pretrained(folder / f"step-{step}")
     (folder / "settings.json").write_text(json.dumps({"lr": rate, "seed": seed}), encoding="utf-8")
