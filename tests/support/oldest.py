@@ -20,6 +20,7 @@ _LACKING = {
         r"by_name\[(codegen|ctrl|falcon|gptj|moshi|nemotron|recurrent_gemma|seam.*|switch.*|u?m?t5)\]": (
             "the attention interface in this family, which the manual lists as measured"
         ),
+        r"by_name\[gemma3n_text\]": "keys that are shared without a cache, so this family is refused",
         r"test_a_kernel_that_the_config_names|test_an_mxfp4_model": "a way to load it without kernels",
         r"test_mistrals_faulty_pattern_is_mended\[mistral-2": "a working `fix_mistral_regex`",
     },
