@@ -38,8 +38,8 @@ def test_the_tuned_model_is_compared_with_its_base_exactly_and_by_sketches(rows)
 
 
 def test_the_study_logs_every_step_and_groups_by_learning_rate(rows):
-    logged = "select step, count(loss) from study_log group by all order by all"
-    assert rows(logged) == [(0, 6), (1, 6), (2, 6)]
+    logged = "select step, count(*), count(loss) from study_log group by all order by all"
+    assert rows(logged) == [(0, 6, 6), (1, 6, 6), (2, 6, 6)]
     assert rows("""
         select setting_value, step, n_runs from curves_by_setting where setting = 'lr' and measure = 'loss'
     """) == [(0.003, 0, 3), (0.003, 2, 3), (0.02, 0, 3), (0.02, 2, 3)]
