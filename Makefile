@@ -21,14 +21,17 @@ report: install
 	if test -f eigenhouse.toml; then $(BIN)/eigenhouse run && $(BIN)/eigenhouse report --trust; \
 	else $(BIN)/eigenhouse demo --if-empty && $(BIN)/eigenhouse report; fi
 
+# Many tests start a process, and each would compile the source again where Python is told to keep no bytecode.
 test: install
+	$(BIN)/python -m compileall -q $(PACKAGES)
 	$(BIN)/pytest $(PARALLEL)
 
 quick: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not hub and not browser' $(QUICK)
 
+# On a real disk, where `make test` may keep its files in memory.
 faults: install
-	EIGENHOUSE_KILLS=200 $(BIN)/pytest $(PARALLEL) tests/faults -rP --show-capture=stdout
+	PYTEST_DEBUG_TEMPROOT=$${TMPDIR:-/tmp} EIGENHOUSE_KILLS=200 $(BIN)/pytest $(PARALLEL) tests/faults -rP --show-capture=stdout
 
 # Each lower bound in pyproject.toml becomes a pin. torch, which is large, stays as in constraints.txt.
 oldest:

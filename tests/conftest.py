@@ -4,6 +4,7 @@ import gc
 import hashlib
 import logging
 import os
+import shutil
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,10 @@ from tests.support.oldest import pytest_collection_modifyitems  # noqa: F401
 
 # Tests run torch in several processes at once, where spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Each stored job waits for several files to reach the disk, so temporary folders go in memory if it has room.
+if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+gc.set_threshold(200_000)  # as the command does
 # A background job starts with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
