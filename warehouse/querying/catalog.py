@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger("eigenhouse")
 STORAGE_VERSION = "v1.4.0"  # the oldest storage format whose DuckDB also reads the views' syntax
 _MANY_JOBS = 500  # opening as many files adds about half of the start-up to a query
-_ASSEMBLED_ONCE = ("checkpoints", "probes")  # most views join them, and each mention would be planned anew
+# These are small, many views join them, and each mention would be planned anew.
+_ASSEMBLED_ONCE = ("checkpoints", "probes", "internal.stretches")
 # A query binds every view that it reads, so binding each one as it is defined too would double that time.
 _UNBOUND = " with (defer_binding)" if int(duckdb.__version__.partition(".")[0]) >= 2 else ""
 
@@ -273,13 +274,14 @@ class Catalog:
         else:
             query = definitions()[name].query
         self._define_needs(query)
-        if name in _ASSEMBLED_ONCE and self._is_in_memory:
-            self.connection.execute(f"create table internal.assembled_{name} as {query}")
-            query = f"from internal.assembled_{name}"
-        unbound = _UNBOUND if self._is_in_memory else ""  # the old storage format has no such views
-        self.connection.execute(f"create view {home(name)}{unbound} as {query}")
         if name not in BUILT_IN_TABLES:
             self.statements.append((name, f"create view {home(name)} as {query}"))
+        if name in _ASSEMBLED_ONCE and self._is_in_memory:
+            assembled = f"internal.assembled_{name.removeprefix('internal.')}"
+            self.connection.execute(f"create table {assembled} as {query}")
+            query = f"from {assembled}"
+        unbound = _UNBOUND if self._is_in_memory else ""  # the old storage format has no such views
+        self.connection.execute(f"create view {home(name)}{unbound} as {query}")
 
     def _define_needs(self, sql: str) -> None:
         for needed in used_by(sql, built_in_names()):

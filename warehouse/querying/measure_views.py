@@ -24,12 +24,12 @@ _TYPES["n_heads"] = "bigint"
 
 def measure_view(name: str, measures: Sequence[Measure], jobs: Iterable[Manifest]) -> str:
     """Return the query of one of `MEASURE_VIEWS`, for a warehouse that holds these jobs."""
+    if name in _DECLARATIONS:
+        return _DECLARATIONS[name](measures)
     by_origin: dict[Origin, list[Measure]] = {}
     for measure in measures:
         by_origin.setdefault(measure.origin, []).append(measure)
-    parts = {origin: part for origin, its in by_origin.items() if (part := MEASURE_VIEWS[name](origin, its))}
-    if name.startswith("internal.declared_"):  # these list the measures, stored or not
-        return "\nunion all\n".join(parts.values())
+    parts = {origin: part for origin, its in by_origin.items() if (part := _VALUES[name](origin, its))}
     # DuckDB takes as long to plan a part that has no rows as one that has, so such parts are left out.
     # If none has rows, one stays, so that the view still has its columns.
     stored = {file.table.lower() for job in jobs for file in job.files}
@@ -159,11 +159,11 @@ def _typed(sql: str, column: str) -> str:
     return f"{sql}::{_TYPES.get(column, 'varchar')}"
 
 
-def _declared(origin: Origin, measures: Sequence[Measure]) -> str:
+def _declared(measures: Sequence[Measure]) -> str:
     def row(m: Measure) -> str:
         texts = [m.name, m.source, m.analyzer, m.label, m.description, m.group, m.scale, m.combine]
         curves = ", ".join(quote_text(curve.name) for curve in m.curves)
-        return f"({', '.join(map(quote_text, texts))}, '{origin.level}', {m.error is not None}, [{curves}])"
+        return f"({', '.join(map(quote_text, [*texts, m.origin.level]))}, {m.error is not None}, [{curves}])"
 
     return (
         f"select * from (values {', '.join(map(row, measures))}) as declared (measure, source, analyzer, "
@@ -171,17 +171,18 @@ def _declared(origin: Origin, measures: Sequence[Measure]) -> str:
     )
 
 
-def _curves(_: Origin, measures: Sequence[Measure]) -> str:
+def _curves(measures: Sequence[Measure]) -> str:
     rows = (f"({', '.join(map(quote_text, curve))})" for measure in measures for curve in measure.curves)
     return f"from (values {', '.join(rows)}) as declared (declared_source, declared_name, combine, label)"
 
 
-# For each view, the function that gives one origin's part of it, or None if that origin has no part.
-MEASURE_VIEWS: dict[str, Callable[[Origin, Sequence[Measure]], str | None]] = {
-    "internal.declared_measures": _declared,
-    "internal.declared_curves": _curves,
+# The views that list the measures, stored or not.
+_DECLARATIONS = {"internal.declared_measures": _declared, "internal.declared_curves": _curves}
+# For each view of values, the function that gives one origin's part of it, or None if it has no part.
+_VALUES: dict[str, Callable[[Origin, Sequence[Measure]], str | None]] = {
     "internal.measures_of_heads": _of_heads,
     "internal.measures_of_layers": _of_layers,
     "internal.measures_of_checkpoints": _of_checkpoints,
     "internal.stored_measures": _stored,
 }
+MEASURE_VIEWS = [*_DECLARATIONS, *_VALUES]

@@ -18,6 +18,7 @@ from eigenhouse.warehouse.storage.store import Location, Store
 from eigenhouse.warehouse.tables.built_in import mentioned
 
 _log = logging.getLogger("eigenhouse")
+_HINT = "`eigenhouse tables` lists the tables, views and columns."
 # Statements with these words list what exists. They would silently leave out a relation that is not defined
 # yet, so everything is defined before they run.
 _INTROSPECTION = re.compile(
@@ -59,7 +60,7 @@ def run_sql(
                 raise
             _run(catalog, sql, output)
     except duckdb.Error as error:
-        raise EigenhouseError(f"{error}\n`eigenhouse tables` lists the tables, views and columns.") from error
+        raise EigenhouseError(f"{error}\n{_HINT}") from error
     finally:
         catalog.warn()
         catalog.connection.close()
@@ -84,7 +85,7 @@ def rows_about(store: Store, sql: str, model: str) -> tuple[list[dict[str, Any]]
         names = [] if result is None else [name.lower() for name in result.columns]
         rows = [] if result is None else result.fetchall()
     except duckdb.Error as error:
-        raise EigenhouseError(f"{error}\n`eigenhouse tables` lists the tables, views and columns.") from error
+        raise EigenhouseError(f"{error}\n{_HINT}") from error
     finally:
         catalog.connection.close()
     return [dict(zip(names, row, strict=True)) for row in rows], is_narrowed
