@@ -10,9 +10,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from eigenhouse.warehouse import connect, export_duckdb
+from eigenhouse.warehouse import export_duckdb
 from tests.support.metadata import store_table
-from tests.support.rows import fetch, put
+from tests.support.rows import fetch, put, querying
 
 AT_CHECKPOINTS = "select checkpoint, name, value, logged_step from checkpoint_metrics"
 
@@ -47,9 +47,9 @@ def test_a_resumed_log_agrees_with_a_plain_loop():
         for step in steps
         if (before := [key for key in latest if key[0] == model and key[1] <= step])
     ]
-    with connect() as connection:
-        assert connection.sql("select model, step, value from checkpoint_metrics").fetchall() == expected
-        logged = connection.sql("select model, step, value from logged_metrics").fetchall()
+    with querying() as query:
+        assert query("select model, step, value from checkpoint_metrics").fetchall() == expected
+        logged = query("select model, step, value from logged_metrics").fetchall()
     assert sorted(logged) == sorted((*key, x) for key, x in latest.items())
 
 
@@ -169,13 +169,13 @@ def test_outcome_correlations_find_the_planted_measure_and_agree_with_scipy(stud
         return len(models), stats.pearsonr(x, y)[0], stats.spearmanr(x, y)[0]
 
     ours = "where source = 'pc0_by_checkpoint'"
-    with connect() as connection:
-        rows = connection.sql(f"select step, n_runs, r, spearman from outcome_correlations('loss') {ours}")
+    with querying() as query:
+        rows = query(f"select step, n_runs, r, spearman from outcome_correlations('loss') {ours}")
         assert rows.fetchall() == [approx((20, 6, -1, -1)), approx((10, *expected("abcdef")))]
         within = f"outcome_correlations('loss', within := 'lr') {ours} and step = 10"
-        rows = connection.sql(f"select n_runs, r, spearman from {within}")
+        rows = query(f"select n_runs, r, spearman from {within}")
         assert rows.fetchall() == [approx(expected("abc")), approx(expected("def"))]
-        assert connection.sql("from outcome_correlations('loss') where measure = 'loss'").fetchall() == []
+        assert query("from outcome_correlations('loss') where measure = 'loss'").fetchall() == []
         for arguments, message in {"'los'": "number called los", "'loss', 'l'": "setting called l"}.items():
             with pytest.raises(duckdb.Error, match=message):
-                connection.sql(f"from outcome_correlations({arguments})").fetchall()
+                query(f"from outcome_correlations({arguments})").fetchall()

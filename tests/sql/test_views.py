@@ -9,7 +9,7 @@ from benchmarks.synthetic import Shape, publish_suite
 from eigenhouse.sql import definitions
 from eigenhouse.warehouse import connect, describe
 from tests.support.metadata import store_table
-from tests.support.rows import fetch, put
+from tests.support.rows import fetch, put, querying
 
 
 def head(layer=0, head=0, pc=0, r_q=0.5, r_k=0.1, variance=0.3, **more):
@@ -68,14 +68,15 @@ def test_every_grain_is_a_unique_key(warehouse):
     )
     store_table("log", "model,step,loss\na,0,3\na,7,2\na,7,1\n")
     store_table("runs", "model,lr\na,0.1\nb,0.1\n")
-    with connect() as connection:
-        for relation in describe():
+    relations = describe()
+    with querying() as query:
+        for relation in relations:
             if relation.grain:
                 key = ", ".join(f'"{column}"' for column in relation.grain)
-                counts = connection.sql(f"select count(*), count(distinct row({key})) from {relation.name}")
+                counts = query(f"select count(*), count(distinct row({key})) from {relation.name}")
                 ((n_rows, n_keys),) = counts.fetchall()
                 assert n_rows == n_keys > 0, relation.name
-    assert [r.name for r in describe() if r.kind == "view" and not r.grain] == ["warnings"]
+    assert [r.name for r in relations if r.kind == "view" and not r.grain] == ["warnings"]
 
 
 @pytest.mark.parametrize(
@@ -173,11 +174,11 @@ def test_only_the_views_about_spectra_read_them():
     put(weight_spectra=[spectrum("W_in", 1.0, 0)], facts={"n_layers": 1})
     put(qk_pca=[{"layer": 0, "head": 0, "kv_head": 0, "pc": 0, "r_q": 0.5}])
     views = [name for name, found in definitions().items() if found.kind == "views"]
-    with connect() as connection:
-        plans = {view: str(connection.sql(f"explain (format json) from {view}").fetchall()) for view in views}
+    with querying() as query:
+        plans = {view: str(query(f"explain (format json) from {view}").fetchall()) for view in views}
         for view in ("curves", "curves_by_setting"):
             for others in ("source = 'dimensionality_by_checkpoint'", "source <> 'movement_by_checkpoint'"):
-                plan = connection.sql(f"explain (format json) from {view} where {others}").fetchall()
+                plan = query(f"explain (format json) from {view} where {others}").fetchall()
                 assert "singular_values" not in str(plan)
     of_norms = {"checkpoint_distances", "movement_by_checkpoint", "transitions", "weight_movement"}
     of_norms |= {"curves", "curves_by_setting", "measures"}
@@ -211,15 +212,19 @@ def test_excess_is_over_the_control_and_not_a_forecast():
 
 def test_every_column_has_a_description():
     """Give it one under `-- Columns:` at the head of the view's file."""
-    missing = [(r.name, name) for r in describe() for name, _, meaning in r.columns if not meaning]
+    relations = describe()
+    missing = [(r.name, name) for r in relations for name, _, meaning in r.columns if not meaning]
     assert missing == []
-    for relation in (relation for relation in describe() if relation.kind == "view"):
+    for relation in (relation for relation in relations if relation.kind == "view"):
         assert set(definitions()[relation.name].columns) <= {name for name, *_ in relation.columns}
     meant = "select comment from duckdb_columns() where table_name = '{}' and column_name = '{}'"
-    assert fetch(meant.format("head_taxonomy", "r_q")) == fetch(meant.format("qk_pca", "r_q"))
-    assert fetch(meant.format("position_by_depth", "n_heads")) == [
-        ("Number of heads that the means are over.",)
-    ]
+    with connect() as connection:
+        inherited, original, own = (
+            connection.sql(meant.format(*place)).fetchall()
+            for place in (("head_taxonomy", "r_q"), ("qk_pca", "r_q"), ("position_by_depth", "n_heads"))
+        )
+    assert inherited == original != []
+    assert own == [("Number of heads that the means are over.",)]
 
 
 @pytest.mark.parametrize(
