@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from eigenhouse.warehouse.tables.common import LAYER, PROBED, PROBED_KEY, QUERY_HEAD
+from eigenhouse.warehouse.tables.common import PROBED, PROBED_HEAD, declare
 from eigenhouse.warehouse.tables.schema import Column, Table
 
-_HEAD = (*PROBED, LAYER, QUERY_HEAD, Column("kv_head", "integer", "The key/value head that it reads."))
-_HEAD_KEY = (*PROBED_KEY, "layer", "head")
+_KV_HEAD = Column("kv_head", "integer", "The key/value head that it reads.")
 
 ROPE_USAGE = Table(
     "rope_usage",
     "How each head uses each rotary frequency, from its queries and keys before rotation.",
-    (*_HEAD_KEY, "pair"),
+    ("model", "checkpoint", "probe", "layer", "head", "pair"),
     (
-        *_HEAD,
+        *PROBED_HEAD,
+        _KV_HEAD,
         Column("pair", "integer", "Two dimensions that turn together. Pair 0 turns fastest."),
         Column("wavelength", "double", "The tokens in one full turn, with any scaling."),
         Column("q_norm", "double", "The mean length of the queries' pair."),
@@ -34,36 +34,30 @@ ROPE_USAGE = Table(
 )
 
 _retrieval = partial(Column, type="double", group="retrieval", scale="share", combine="largest")
-HEAD_RETRIEVAL = Table(
+HEAD_RETRIEVAL = declare(
     "head_retrieval",
     "How much each head attends to the needle while the model repeats it.",
-    _HEAD_KEY,
-    (
-        *_HEAD,
-        _retrieval("retrieval", description="Mean attention to the token that is to be copied next."),
-        _retrieval(
-            "retrieval_top",
-            description="How often the token that is to be copied next gets the most attention.",
-            label="Retrieval, as top token",
-        ),
-        Column("retrieval_se", "double", "Standard error of `retrieval` over sequences."),
-        Column("retrieval_top_se", "double", "Standard error of `retrieval_top` over sequences."),
+    PROBED_HEAD,
+    _KV_HEAD,
+    _retrieval("retrieval", description="Mean attention to the token that is to be copied next."),
+    _retrieval(
+        "retrieval_top",
+        description="How often the token that is to be copied next gets the most attention.",
+        label="Retrieval, as top token",
     ),
+    Column("retrieval_se", "double", "Standard error of `retrieval` over sequences."),
+    Column("retrieval_top_se", "double", "Standard error of `retrieval_top` over sequences."),
     analyzer="retrieval",
 )
 
-NEEDLE_SCORES = Table(
+NEEDLE_SCORES = declare(
     "needle_scores",
     "How well the model repeats the last 8 tokens of each sequence's needle.",
-    (*PROBED_KEY, "sequence"),
-    (
-        *PROBED,
-        Column("sequence", "integer", "The sequence of the probe, from 0."),
-        Column("distance", "integer", "The tokens from the start of the needle to the start of its repeat."),
-        Column("loss", "double", "Mean cross-entropy of the scored tokens, in nats."),
-        Column("accuracy", "double", "The share of them that are the model's first choice."),
-        Column("depth", "double", "Where the needle lies, from 0 at the start of the text to 1 at its end."),
-    ),
+    (*PROBED, Column("sequence", "integer", "The sequence of the probe, from 0.")),
+    Column("distance", "integer", "The tokens from the start of the needle to the start of its repeat."),
+    Column("loss", "double", "Mean cross-entropy of the scored tokens, in nats."),
+    Column("accuracy", "double", "The share of them that are the model's first choice."),
+    Column("depth", "double", "Where the needle lies, from 0 at the start of the text to 1 at its end."),
 )
 
 RETRIEVAL_TABLES = (HEAD_RETRIEVAL, NEEDLE_SCORES)
