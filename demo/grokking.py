@@ -1,13 +1,13 @@
 """A one-layer transformer that first memorises addition modulo 47, and much later generalises."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from eigenhouse.demo.metrics import write_metrics
 from eigenhouse.ingest.basics.progress import progress
 
 EPOCHS = 2500
@@ -28,8 +28,8 @@ _SHAPES = {
 }
 
 
-def train(folder: Path, epochs: int) -> None:
-    """Train on half of all pairs, and save a checkpoint and its scores every hundred epochs."""
+def train(folder: Path, epochs: int) -> list[dict[str, Any]]:
+    """Train on half of all pairs, and save a checkpoint every hundred epochs. Return their scores."""
     generator = torch.Generator().manual_seed(_SEED)
     weights = {
         name: (0.8 / _D_MODEL**0.5 * torch.randn(shape, generator=generator)).requires_grad_()
@@ -38,7 +38,7 @@ def train(folder: Path, epochs: int) -> None:
     pairs = torch.cartesian_prod(torch.arange(_MODULUS), torch.arange(_MODULUS))
     seen, unseen = pairs[torch.randperm(len(pairs), generator=generator)].chunk(2)
     optimizer = torch.optim.AdamW(weights.values(), lr=3e-3, weight_decay=1.0, betas=(0.9, 0.98))
-    rows: list[dict[str, str | float]] = []
+    rows = []
     with progress("Epochs", epochs) as advance:
         for epoch in range(epochs + 1):
             if epoch % _EPOCHS_PER_CHECKPOINT == 0:
@@ -50,7 +50,7 @@ def train(folder: Path, epochs: int) -> None:
             optimizer.zero_grad()
             cross_entropy(_logits(weights, seen), _sums(seen)).backward()
             optimizer.step()
-    write_metrics(folder, rows)
+    return rows
 
 
 def _sums(pairs: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _logits(weights: dict[str, Tensor], pairs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _scores(split: str, weights: dict[str, Tensor], pairs: Tensor) -> dict[str, str | float]:
+def _scores(split: str, weights: dict[str, Tensor], pairs: Tensor) -> dict[str, float]:
     logits, sums = _logits(weights, pairs), _sums(pairs)
     return {
         f"{split}_loss": cross_entropy(logits, sums).item(),
