@@ -22,6 +22,29 @@ Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Scheduler = Annotated[str | None, Option(help="Address of a Dask scheduler, or `local` to start one.")]
 Phases = Annotated[str | None, Option(help="Phases in training order, such as pretrain,anneal.")]
 
+# These are for the commands that only read.
+Models = Annotated[
+    list[str] | None, Option(help="Only this model, or those that a glob matches; repeatable.")
+]
+Checkpoints = Annotated[
+    list[str] | None, Option(help="Only this checkpoint, or those that a glob matches; repeatable.")
+]
+Probes = Annotated[
+    list[str] | None, Option(help="Only this probe, or those that a glob matches; repeatable.")
+]
+Readable = Annotated[
+    Path | None,
+    Option(
+        "--warehouse",
+        "-w",
+        help="Warehouse folder or exported file. Default: $EIGENHOUSE_WAREHOUSE, or ./eigenhouse-data.",
+    ),
+]
+Trust = Annotated[
+    bool,
+    Option("--trust", help="Let the warehouse's stored views and pages read your files and run scripts."),
+]
+
 
 def split_names(names: str | None) -> list[str] | None:
     """Return the names in `a,b,c`."""

@@ -8,8 +8,9 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import eigenhouse.warehouse as api
-from eigenhouse.cli import flags, selection
+from eigenhouse.cli import flags
 from eigenhouse.cli.grid import size
+from eigenhouse.warehouse.basics.names import some_lines
 
 commands = Typer()
 _MOST_JOBS_NAMED = 20
@@ -73,10 +74,8 @@ def rm(
 
 
 def _ask(jobs: Sequence[object]) -> bool:
-    lines = [f"  {job}" for job in jobs[:_MOST_JOBS_NAMED]]
-    if len(jobs) > _MOST_JOBS_NAMED:
-        lines.append(f"  and {len(jobs) - _MOST_JOBS_NAMED} more")
-    print("This will remove:", *lines, "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
+    question = f"This will remove:{some_lines(jobs, _MOST_JOBS_NAMED)}\nGo on? [y/N] "
+    print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -84,7 +83,7 @@ def _ask(jobs: Sequence[object]) -> bool:
 def merge(
     other: Annotated[Path, Argument(help="The warehouse folder to bring in. It is only read.")],
     warehouse: flags.Warehouse = None,
-    model: selection.Models = None,
+    model: flags.Models = None,
     prefer: Annotated[
         str | None, Option(help="ours or theirs: which to keep in a conflict. Default: list them and refuse.")
     ] = None,

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import eigenhouse.warehouse as api
+from eigenhouse.cli.flags import Readable, Trust
 from eigenhouse.cli.grid import print_grid, size
-from eigenhouse.cli.selection import Readable, Trust
 
 commands = Typer()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from eigenhouse import reports
-from eigenhouse.cli import selection
+from eigenhouse.cli import flags
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 commands = Typer()
@@ -17,8 +17,8 @@ def report(
     out: Annotated[Path, Option(help="Folder for the report, or one .html file.")] = Path(
         "eigenhouse-report"
     ),
-    model: selection.Models = None,
-    probe: selection.Probes = None,
+    model: flags.Models = None,
+    probe: flags.Probes = None,
     column: Annotated[
         list[str] | None,
         Option(help="Of a metadata table that has it, only this column or glob; repeatable."),
@@ -42,8 +42,8 @@ def report(
     pages: Annotated[
         Path | None, Option(help="Folder of your own .sql and .j2 pages. Default: those of the project.")
     ] = None,
-    warehouse: selection.Readable = None,
-    trust: selection.Trust = False,
+    warehouse: flags.Readable = None,
+    trust: flags.Trust = False,
     watch: Annotated[
         bool, Option("--watch", help="Build it again whenever the warehouse changes, until Ctrl-C.")
     ] = False,

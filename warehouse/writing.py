@@ -1,5 +1,8 @@
 """All that a writer needs of a warehouse. Ingests reach the store through these names alone."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from eigenhouse.warehouse.querying.job_warnings import warnings_about
 from eigenhouse.warehouse.querying.new_incidents import new_incidents, short_runs
 from eigenhouse.warehouse.storage.labels import Labels, check_place, editing_labels, labels_of
@@ -10,28 +13,3 @@ from eigenhouse.warehouse.storage.replacing import Consent, Guard, objection
 from eigenhouse.warehouse.storage.runs import doubt_about, parting, stored_run
 from eigenhouse.warehouse.storage.store import Location, Store
 from eigenhouse.warehouse.storage.trajectory import Point, Sketches
-
-__all__ = [
-    "Consent",
-    "Guard",
-    "Labels",
-    "Location",
-    "Manifest",
-    "Point",
-    "Provenance",
-    "Sketches",
-    "Store",
-    "check_key",
-    "check_place",
-    "check_table_name",
-    "doubt_about",
-    "editing_labels",
-    "labels_of",
-    "new_incidents",
-    "objection",
-    "parting",
-    "publish",
-    "short_runs",
-    "stored_run",
-    "warnings_about",
-]

@@ -60,10 +60,15 @@ def replacing(path: Path) -> Iterator[Path]:
     sync_folder(path.parent)
 
 
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a file in one step."""
+    with replacing(path) as temporary:
+        write_synced(temporary, content)
+
+
 def write_document(path: Path, document: Any) -> None:
     """Replace a JSON file in one step."""
-    with replacing(path) as temporary:
-        write_synced(temporary, json.dumps(document, allow_nan=False).encode())
+    write_file(path, json.dumps(document, allow_nan=False).encode())
 
 
 def read_document(path: str | Path) -> dict[str, Any]:

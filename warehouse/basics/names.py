@@ -26,6 +26,12 @@ def some_names(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
+def some_lines(items: Sequence[object], most: int) -> str:
+    """Return the first few items as a list for a message, each on a new line."""
+    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    return "".join(f"\n  {item}" for item in [*items[:most], *more])
+
+
 def quote_text(text: str) -> str:
     """Return `text` as a SQL string literal."""
     return "'" + text.replace("'", "''") + "'"

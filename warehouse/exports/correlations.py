@@ -11,8 +11,7 @@ from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.files import replacing
 from eigenhouse.warehouse.basics.selection import Names
 from eigenhouse.warehouse.exports.csv_files import write_csv
-from eigenhouse.warehouse.exports.selection import select
-from eigenhouse.warehouse.exports.source import exporting
+from eigenhouse.warehouse.exports.selection import exporting
 from eigenhouse.warehouse.storage.store import Location
 
 _COLUMNS = ("layer", "head", "kind", "pca_dim", "correlation", "p_value", "explained_variance_ratio")
@@ -69,9 +68,9 @@ def export_correlations(
         raise EigenhouseError(f"{folder} is a file. Give --out a folder.")
     if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
         raise EigenhouseError(f"--threshold is {threshold!r}. Give a number from 0 to 1.")
-    with exporting(warehouse, "top_correlations", "probes", "jobs") as connection:
-        names = {"model": model, "checkpoint": checkpoint, "probe": probe}
-        chosen = select(connection, "head_pca", single=list(names), **names)
+    names = {"model": model, "checkpoint": checkpoint, "probe": probe}
+    tables = ("head_pca", "top_correlations", "probes", "jobs")
+    with exporting(warehouse, *tables, single=list(names), **names) as (connection, chosen):
         connection.execute(f"""
             create table internal.exported as
             select *, abs(correlation) >= '{float(threshold)}'::double as high

@@ -94,7 +94,7 @@ def _fill(catalog: Catalog, store: Store, **given: Names) -> dict[str, list[str]
     with whole.connection:
         whole.define(["jobs"])
         whole.warn()
-        chosen = chosen_names(whole.connection, "jobs", single=(), **given)
+        chosen = chosen_names(whole.connection, "jobs", **given)
         held = public_tables(store, whole.snapshot, whole.own_tables.values())
         catalog.snapshot = whole.snapshot = with_public_columns(whole.snapshot)
         del whole.own_tables  # drop the cached declarations, whose column names may still hold paths
@@ -151,11 +151,10 @@ def _copy(catalog: Catalog, chosen: dict[str, list[str]]) -> None:
     declared = quote_text(json.dumps([table_document(table) for table in catalog.own_tables.values()]))
     connection.execute(f"create table internal.own_tables as select {declared} as declarations")
     connection.execute(comments(catalog, tables_are="table"))
-    views = view_meanings(catalog)
-    for name in aliased & BUILT_IN_TABLES.keys():
-        _describe(connection, name, BUILT_IN_TABLES[name].description, column_meanings(name))
-    for name in aliased & views.keys():
-        _describe(connection, name, definitions()[name].description, views[name])
+    meanings = view_meanings(catalog) | {name: column_meanings(name) for name in BUILT_IN_TABLES}
+    for name in aliased & meanings.keys():
+        description = (BUILT_IN_TABLES.get(name) or definitions()[name]).description
+        connection.execute(";\n".join(comments_on("view", name, description, meanings[name])))
 
 
 def _alias(name: str) -> str:
@@ -163,7 +162,3 @@ def _alias(name: str) -> str:
     if name not in BUILT_IN_TABLES and definitions()[name].is_macro:
         return definitions()[name].statement.replace(home(name), name, 1)
     return f"create view {name} as from {home(name)}"
-
-
-def _describe(connection: duckdb.DuckDBPyConnection, view: str, text: str, columns: dict[str, str]) -> None:
-    connection.execute(";\n".join(comments_on("view", view, text, columns)))

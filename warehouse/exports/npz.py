@@ -15,12 +15,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eigenhouse.warehouse.basics.errors import EigenhouseError
-from eigenhouse.warehouse.basics.files import replacing, write_synced
+from eigenhouse.warehouse.basics.files import write_file
 from eigenhouse.warehouse.basics.names import quote_text
 from eigenhouse.warehouse.basics.participation import participation_ratio
 from eigenhouse.warehouse.basics.selection import Names
-from eigenhouse.warehouse.exports.selection import select
-from eigenhouse.warehouse.exports.source import exporting
+from eigenhouse.warehouse.exports.selection import exporting
 from eigenhouse.warehouse.exports.spectrum_arrays import array_keys, spectrum_arrays
 from eigenhouse.warehouse.storage.store import Location
 from eigenhouse.warehouse.tables.weights import MATRICES
@@ -51,8 +50,8 @@ def export_npz(
     the step if steps rise throughout training, and otherwise the position in training order.
     """
     folder = Path(out).expanduser() / FOLDER
-    with exporting(warehouse, "weight_spectra", "checkpoints") as connection:
-        chosen = select(connection, "weight_spectra", single=["model"], model=model, checkpoint=checkpoint)
+    tables, names = ("weight_spectra", "checkpoints"), {"model": model, "checkpoint": checkpoint}
+    with exporting(warehouse, *tables, single=["model"], **names) as (connection, chosen):
         standard = f"matrix in ({', '.join(map(quote_text, MATRICES))})"
         found = connection.sql(f"""
             select {", ".join(_Checkpoint._fields)} from checkpoints
@@ -143,8 +142,7 @@ def _packed(arrays: Mapping[str, NDArray[Any]]) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     try:
-        with replacing(path) as temporary:
-            write_synced(temporary, content)
+        write_file(path, content)
     except OSError as error:
         raise EigenhouseError(
             f"Cannot write {path}: {error.strerror or error}. Give another --out."

@@ -7,8 +7,7 @@ from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.files import replacing
 from eigenhouse.warehouse.basics.selection import Names
 from eigenhouse.warehouse.exports.csv_files import write_csv
-from eigenhouse.warehouse.exports.selection import select
-from eigenhouse.warehouse.exports.source import exporting
+from eigenhouse.warehouse.exports.selection import exporting
 from eigenhouse.warehouse.storage.store import Location
 
 # `checkpoint` comes last, so that scripts which count columns still work.
@@ -28,10 +27,8 @@ def export_qk(
     path = Path(out).expanduser()
     if path.is_dir():
         raise EigenhouseError(f"{path} is a folder. Give --out a file, such as {path / 'qk.csv'}.")
-    with exporting(warehouse, "qk_pca", "checkpoints") as connection:
-        chosen = select(
-            connection, "qk_pca", single=["probe"], model=model, checkpoint=checkpoint, probe=probe
-        )
+    names = {"model": model, "checkpoint": checkpoint, "probe": probe}
+    with exporting(warehouse, "qk_pca", "checkpoints", single=["probe"], **names) as (connection, chosen):
         result = connection.execute(f"""
             select {", ".join(_COLUMNS)} from qk_pca inner join checkpoints using (model, checkpoint)
             where {chosen} order by model, ordinal, layer, head, pc

@@ -1,21 +1,35 @@
-"""The `--model`, `--checkpoint` and `--probe` that every export takes."""
+"""What every export reads: the whole jobs that `--model`, `--checkpoint` and `--probe` choose."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from duckdb import DuckDBPyConnection, IOException
 
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.basics.names import quote_text
 from eigenhouse.warehouse.basics.selection import Names, choose
+from eigenhouse.warehouse.querying.catalog import Catalog
+from eigenhouse.warehouse.querying.readable import readable
+from eigenhouse.warehouse.storage.store import Location
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
+@contextmanager
+def exporting(
+    warehouse: Location, table: str, *others: str, single: Sequence[str], **given: Names
+) -> Iterator[tuple[DuckDBPyConnection, str]]:
+    """Yield a connection with these built-ins, and a SQL condition for the `chosen_names` of `table`.
 
-def select(connection: DuckDBPyConnection, table: str, *, single: Sequence[str] = (), **given: Names) -> str:
-    """Return a SQL condition for the names that `chosen_names` finds."""
-    return _condition(chosen_names(connection, table, single=single, **given))
+    It shows only the jobs whose files match their checksums.
+    """
+    source = readable(warehouse)
+    catalog = Catalog(source, verify=True, public=True, views={})
+    with catalog.connection as connection:
+        try:
+            catalog.define([table, *others])
+            catalog.warn()
+            yield connection, _condition(chosen_names(connection, table, single=single, **given))
+        except IOException as error:  # DuckDB checks each block of an exported file as it reads it
+            raise EigenhouseError(f"Cannot read {source.path}: {error}") from error
 
 
 def chosen_names(

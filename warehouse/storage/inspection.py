@@ -23,9 +23,9 @@ class Inspector:
 
     def _problem(self, job: Manifest, file: DataFile) -> str | None:
         if file.own_digest is None:
-            return self._file_problem(file)
+            return self.file_problem(file)
         if file.name not in self._shared:
-            self._shared[file.name] = self._file_problem(file)
+            self._shared[file.name] = self.file_problem(file)
         # An altered byte in a shared file damages only the jobs whose rows it changes.
         if (
             self._shared[file.name]
@@ -34,7 +34,7 @@ class Inspector:
             return None
         return self._shared[file.name]
 
-    def _file_problem(self, file: DataFile) -> str | None:
+    def file_problem(self, file: DataFile) -> str | None:
         path = f"{self._folder}/{file.name}"
         try:
             size = os.stat(path).st_size

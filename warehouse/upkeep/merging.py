@@ -1,16 +1,16 @@
 """`eigenhouse merge`: bringing another warehouse's jobs, labels and metadata into this one."""
 
-import hashlib
 import logging
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from eigenhouse.warehouse.basics.errors import EigenhouseError
-from eigenhouse.warehouse.basics.files import replacing
+from eigenhouse.warehouse.basics.files import write_file
+from eigenhouse.warehouse.basics.names import some_lines
 from eigenhouse.warehouse.basics.selection import Names, choose
+from eigenhouse.warehouse.storage.inspection import Inspector
 from eigenhouse.warehouse.storage.jobs import JobKey
 from eigenhouse.warehouse.storage.labels import Labels, labels_of
 from eigenhouse.warehouse.storage.manifest import DataFile, Manifest
@@ -192,9 +192,7 @@ def _project(ours: Store, theirs: Store, chooser: Chooser) -> ProjectSettings:
 
 
 def _refusal(conflicts: Sequence[str]) -> str:
-    lines = "".join(f"\n  {conflict}" for conflict in conflicts[:_MOST_CONFLICTS_NAMED])
-    if len(conflicts) > _MOST_CONFLICTS_NAMED:
-        lines += f"\n  and {len(conflicts) - _MOST_CONFLICTS_NAMED} more"
+    lines = some_lines(conflicts, _MOST_CONFLICTS_NAMED)
     joining = " If a model is one run after all, name it with --same-run." if _TWO_RUNS in lines else ""
     return (
         f"Nothing was merged, because the two warehouses disagree:{lines}\n"
@@ -222,16 +220,11 @@ def _store(ours: Store, theirs: Store, plan: _Plan) -> list[JobKey]:
 
 
 def _copy(theirs: Store, ours: Store, file: DataFile) -> None:
-    path = ours.data_folder / file.name
-    if path.exists():  # names are random, so this is from an earlier merge or copy
-        with path.open("rb") as here:
-            if hashlib.file_digest(here, "sha256").hexdigest() == file.sha256:
-                return
+    # Names are random, so a file that is here already is from an earlier merge or copy.
+    if Inspector(ours.data_folder, verify=True).file_problem(file) is None:
+        return
     try:
-        source = (theirs.data_folder / file.name).open("rb")
+        content = (theirs.data_folder / file.name).read_bytes()
     except FileNotFoundError as error:
         raise EigenhouseError(f"{theirs.path} changed during the merge. Repeat it for the rest.") from error
-    with source, replacing(path) as temporary, temporary.open("xb") as target:
-        shutil.copyfileobj(source, target)
-        target.flush()
-        os.fsync(target.fileno())
+    write_file(ours.data_folder / file.name, content)
