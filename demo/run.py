@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tomllib
 from collections import Counter
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from eigenhouse.warehouse.storage.manifest import Manifest
 from eigenhouse.warehouse.storage.project_settings import ProjectSettings, read_project_settings
 from eigenhouse.warehouse.storage.store import Location, Store
 
+PROJECT_FILE = Path(__file__).with_name("eigenhouse.toml")
 _TOYS = [GROKKING, LANGUAGE_MODEL, *STUDY]
 _TRY_AGAIN = "Run `eigenhouse demo` again later to add"
 
@@ -34,7 +34,7 @@ def run_demo(*, warehouse: Location = None, if_empty: bool = False) -> Outcome:
 
 def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = False) -> Outcome:
     """Run the demo from `folder`. `brief` cuts the training short, and keeps the names of everything."""
-    text = files(__package__).joinpath("eigenhouse.toml").read_text(encoding="utf-8")
+    text = PROJECT_FILE.read_text(encoding="utf-8")
     project = tomllib.loads(text)
     wanted = _jobs_by_hub_id(project["families"]["pretrained"])
     hub_ids = {_name(hub_id): hub_id for hub_id in wanted}

@@ -8,7 +8,7 @@ from eigenhouse.demo import grokking, toys
 from eigenhouse.ingest import ingest_model, run_project
 from eigenhouse.ingest.engine import in_process
 from eigenhouse.warehouse import remove
-from tests.support.demo import STAND_INS
+from tests.support.demo import STAND_INS, shorten_probes
 from tests.support.model_hub import serving
 from tests.support.rows import fetch
 
@@ -24,6 +24,7 @@ def made(demo_warehouse):
 def cache(made, tmp_path, monkeypatch):
     """The user's cache, with a little of each toy run already trained."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    shorten_probes(monkeypatch, tmp_path, context=64, sequences=4)
     folder = toys.demo_folder()
     for whole in (toys.GROKKING, "study"):
         shutil.copytree(made / whole, folder / whole)

@@ -8,9 +8,26 @@ import pytest
 
 from eigenhouse.ingest import ingest_model
 from eigenhouse.warehouse import check
-from eigenhouse.warehouse.tables import RESULT_TABLES
+from tests.support import processes
 from tests.support.models import save_ids, save_model
 from tests.support.rows import querying
+
+# Each process would spend a second on importing these: Arrow wants pandas, and the main script pytest.
+processes.context.set_forkserver_preload(
+    [
+        "pandas",
+        "pytest",
+        "tests.support.crowd",
+        "tests.support.processes",
+        "eigenhouse.ingest.commands.model",
+        "eigenhouse.ingest.models.running.runner",
+        "eigenhouse.ingest.analyzers.position_pca.observer",
+        "eigenhouse.ingest.models.running.loading",
+        "eigenhouse.ingest.analyzers.spectra.measure",
+        "eigenhouse.warehouse.storage.shared_files",
+        "transformers.models.llama.modeling_llama",
+    ]
+)
 
 
 class Scene(NamedTuple):
@@ -29,7 +46,7 @@ class Scene(NamedTuple):
         assert check(warehouse=warehouse).damage == []
         found = defaultdict(lambda: defaultdict(list))
         with querying(warehouse) as query:
-            for table in RESULT_TABLES:
+            for (table,) in query("select distinct unnest(tables) from jobs").fetchall():
                 for row in query(f"from {table} order by all").fetchall():
                     found[row[:2] if table == "weight_spectra" else row[:3]][table].append(row)
             assert query("select count(*) from jobs").fetchall() == [(len(found),)]

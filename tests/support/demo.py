@@ -39,13 +39,24 @@ def save_stand_ins(folder: Path):
         byte_tokenizer().save_pretrained(folder / hub_id)
 
 
+def shorten_probes(monkeypatch, folder: Path, context, sequences=16):
+    """Give the demo's long probe this `context`, and its probes of text fewer `sequences`. Names stay."""
+    from eigenhouse.demo import run
+
+    text = run.PROJECT_FILE.read_text(encoding="utf-8").replace("context = 512", f"context = {context}")
+    (folder / "short.toml").write_text(text.replace("sequences = 16", f"sequences = {sequences}"), "utf-8")
+    monkeypatch.setattr(run, "PROJECT_FILE", folder / "short.toml")
+
+
 def brief_demo(folder: Path, warehouse: Path):
-    """Run the demo's own project file from `folder`, with little training and random tiny models."""
+    """Run the demo's own project file from `folder`, with little training or text and random tiny models."""
     from eigenhouse.demo.run import run_in
     from eigenhouse.warehouse.storage.store import Store
 
     save_stand_ins(folder)
-    outcome = run_in(folder, Store(warehouse), brief=True)
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_probes(patch, folder, context=256)  # on less text, no tuned head differs significantly
+        outcome = run_in(folder, Store(warehouse), brief=True)
     assert not outcome.failed
     assert {key.model for key in outcome.stored} >= {Path(hub_id).name for hub_id in STAND_INS}
 

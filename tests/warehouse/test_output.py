@@ -9,10 +9,11 @@ from importlib.metadata import version
 import pytest
 from markdown_it import MarkdownIt
 
-from eigenhouse.warehouse import export_duckdb, vacuum
+from eigenhouse.warehouse import vacuum
 from eigenhouse.warehouse.querying import catalog
 from eigenhouse.warehouse.storage.store import Store
 from tests.support.rows import put
+from tests.support.sharing import exported_copy
 
 NUMBERS = """
     select 0.123456::double r, -1.23456e-7 tiny, 143000.4::float big, [2 / 3] list, 123456 n, null::double gap
@@ -104,8 +105,8 @@ def test_a_query_survives_a_vacuum_that_deletes_its_files(cli, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("exported", [False, True])
 def test_the_shell_has_every_table_view_and_macro(warehouse, tmp_path, exported):
-    put(qk_pca=[{"layer": 0, "head": 0, "pc": 0, "r_q": 0.25}])
-    place = export_duckdb(tmp_path / "it's.duckdb") if exported else warehouse
+    put(qk_pca=[{"layer": 0, "head": 0, "pc": 0, "r_q": 0.5}])
+    place = exported_copy(tmp_path / "it's.duckdb") if exported else warehouse
     script = """
         create table mine as from position_by_depth;
 .mode csv
@@ -113,7 +114,7 @@ def test_the_shell_has_every_table_view_and_macro(warehouse, tmp_path, exported)
     """
     command = [sys.executable, "-m", "eigenhouse.cli", "shell", "-w", place]
     ran = subprocess.run(command, input=script, capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout.splitlines()[-1].replace('"', "")) == (0, "0.25,9,W_Q[layer 1]"), ran
+    assert (ran.returncode, ran.stdout.splitlines()[-1].replace('"', "")) == (0, "0.5,9,W_Q[layer 1]"), ran
 
 
 def test_the_shell_needs_a_warehouse(refused):

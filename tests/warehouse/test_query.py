@@ -23,7 +23,7 @@ from eigenhouse.warehouse.formats.output import Output, write_result
 from eigenhouse.warehouse.formats.spreadsheet import inert, restore
 from eigenhouse.warehouse.querying.project_files import save_project_settings
 from eigenhouse.warehouse.storage.store import Store
-from tests.support.rows import fetch, put
+from tests.support.rows import fetch, put, querying
 
 HEAD = {"layer": 0, "head": 0, "pc": 0, "r_q": 0.1 + 0.2, "r_k": -0.25}
 
@@ -226,7 +226,8 @@ def test_the_exported_database_answers_alone(cli, save_views, tmp_path, warehous
         "select depth_bin(3, 4)",
         "select comment from duckdb_columns() where table_name = 'qk_pca' order by all",
     ]
-    expected = [fetch(query) for query in queries]
+    with querying() as ask:
+        expected = [ask(query).fetchall() for query in queries]
     assert cli("export", "duckdb", "--out", tmp_path / "it's.duckdb").code == 0
     shutil.rmtree(warehouse)
     with duckdb.connect(tmp_path / "it's.duckdb", read_only=True) as connection:

@@ -12,7 +12,7 @@ from eigenhouse.warehouse import connect, export_duckdb
 from eigenhouse.warehouse.querying.catalog import Catalog
 from eigenhouse.warehouse.storage.store import Store
 from tests.support.rows import put
-from tests.support.sharing import HEAD, SECRET, received, text_in_export
+from tests.support.sharing import HEAD, SECRET, exported_copy, received, text_in_export
 
 READS_A_FILE = "select content from read_text('notes.txt')"
 VIEWS = {
@@ -169,8 +169,7 @@ def test_an_export_passes_on_only_what_loads(caplog):
 
 @pytest.mark.parametrize("name", ["qk_pca", "internal.stored_findings"])
 def test_a_view_in_place_of_an_exported_table_is_not_read(name, cli):
-    put(qk_pca=[HEAD])
-    with duckdb.connect(export_duckdb("sent.duckdb")) as connection:
+    with duckdb.connect(exported_copy("sent.duckdb")) as connection:
         connection.execute(f"create table kept as from {name}; drop table {name}")
         connection.execute(f"create view {name} as select kept.* from kept, read_text('notes.txt')")
     ran = cli("sql", "from qk_pca", "-w", "sent.duckdb")
@@ -178,12 +177,11 @@ def test_a_view_in_place_of_an_exported_table_is_not_read(name, cli):
 
 
 def test_an_exported_files_copies_of_our_views_and_macros_are_not_used():
-    put(qk_pca=[HEAD])
-    with duckdb.connect(export_duckdb("sent.duckdb")) as connection:
+    with duckdb.connect(exported_copy("sent.duckdb")) as connection:
         connection.execute(f"create or replace view position_by_depth as {READS_A_FILE}")
         connection.execute("create macro avg(x) as 42")
     with connect("sent.duckdb") as connection:
-        assert connection.sql("select mean_r_q from position_by_depth").fetchall() == [(0.25,)]
+        assert connection.sql("select mean_r_q from position_by_depth").fetchall() == [(0.5,)]
 
 
 @pytest.mark.parametrize("views", ['{"v.sql": 1}', "[]"])

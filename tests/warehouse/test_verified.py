@@ -2,11 +2,10 @@
 
 import pytest
 
-from eigenhouse.warehouse import export_duckdb
 from eigenhouse.warehouse.storage.store import Store
 from tests.reports.study import spectrum
 from tests.support.rows import put
-from tests.support.sharing import HEAD, text_in_folder
+from tests.support.sharing import HEAD, exported_copy, text_in_folder
 
 PCA = {"layer": 0, "head": 0, "kind": "q", "pca_dim": 0, "correlation": 0.5, "explained_variance_ratio": 0.5}
 
@@ -41,8 +40,7 @@ def test_an_altered_job_is_left_out(command, cli, tmp_path):
 
 @pytest.mark.parametrize("command", [["report"], ["export", "qk"]], ids=lambda command: command[-1])
 def test_an_altered_exported_file_is_refused(command, cli, tmp_path):
-    put(qk_pca=[HEAD])
-    file = export_duckdb(tmp_path / "sent.duckdb")
+    file = exported_copy(tmp_path / "sent.duckdb")
     for block in range(3 * 4096, file.stat().st_size, 2**18):
         alter(file, block + 100)
     ran = cli(*command, "--out", tmp_path / "out", "-w", file)
