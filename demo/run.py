@@ -1,7 +1,5 @@
 """Running the demo's project file. Like any project, it takes up again where it stopped."""
 
-from __future__ import annotations
-
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -37,11 +35,13 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     text = PROJECT_FILE.read_text(encoding="utf-8")
     project = tomllib.loads(text)
     wanted = _jobs_by_hub_id(project["families"]["pretrained"])
-    hub_ids = {_name(hub_id): hub_id for hub_id in wanted}
+    hub_ids = {hub_id.rpartition("/")[2]: hub_id for hub_id in wanted}
     jobs, owed = store.listing().manifests, [*_TOYS, *hub_ids]
     foreign = [job for job in jobs if not _is_from_demo(job, folder, hub_ids)]
-    if if_empty and jobs:
-        owed = _owed(store, jobs, wanted)
+    # A project stores its title last, so after that only some of the Hub models can be unfinished.
+    if if_empty and jobs and read_project_settings(store).title is not None:
+        n_jobs = Counter(job.key.model for job in jobs)
+        owed = [name for name, hub_id in hub_ids.items() if n_jobs[name] < wanted[hub_id]]
     if if_empty and (not owed or foreign or _has_own_project(store, project)):
         return Outcome()
     _refuse_to_replace(store, foreign, project)
@@ -56,10 +56,6 @@ def run_in(folder: Path, store: Store, *, if_empty: bool = False, brief: bool = 
     for name in [name for name in hub_ids if name in outcome.failed]:
         log.warning("Going on without %s. %s it. %s", name, _TRY_AGAIN, outcome.failed.pop(name))
     return outcome
-
-
-def _name(hub_id: str) -> str:
-    return hub_id.rpartition("/")[2]
 
 
 def _jobs_by_hub_id(group: dict[str, Any]) -> Counter[str]:
@@ -93,14 +89,6 @@ def _refuse_to_replace(store: Store, foreign: list[Manifest], project: dict[str,
         raise EigenhouseError(
             f"In {store.path}, the demo would replace {taken[0]}. Give it another folder with --warehouse."
         )
-
-
-def _owed(store: Store, jobs: list[Manifest], wanted: Counter[str]) -> list[str]:
-    """Return the models that an earlier demo may not have finished. A project stores its title last."""
-    if read_project_settings(store).title is None:
-        return [*_TOYS, *map(_name, wanted)]
-    n_jobs = Counter(job.key.model for job in jobs)
-    return [_name(hub_id) for hub_id, count in wanted.items() if n_jobs[_name(hub_id)] < count]
 
 
 def _out_of_reach(hub_ids: dict[str, str], folder: Path) -> list[str]:

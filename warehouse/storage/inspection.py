@@ -27,12 +27,8 @@ class Inspector:
         if file.name not in self._shared:
             self._shared[file.name] = self.file_problem(file)
         # An altered byte in a shared file damages only the jobs whose rows it changes.
-        if (
-            self._shared[file.name]
-            and self._digests.get(file.name, {}).get(str(job.key.checkpoint)) == file.own_digest
-        ):
-            return None
-        return self._shared[file.name]
+        digest = self._digests.get(file.name, {}).get(str(job.key.checkpoint))
+        return None if digest == file.own_digest else self._shared[file.name]
 
     def file_problem(self, file: DataFile) -> str | None:
         path = f"{self._folder}/{file.name}"

@@ -1,7 +1,5 @@
 """Phases, steps and notes. They are stored apart from results, so changing one recomputes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field

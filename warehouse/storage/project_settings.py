@@ -1,7 +1,5 @@
 """What a project file leaves in its warehouse, so that queries and the report need only the warehouse."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field

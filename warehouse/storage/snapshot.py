@@ -1,7 +1,5 @@
 """What a reader sees: the whole jobs, their labels, and any damage, as of one moment."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -10,8 +10,6 @@
 Names in capitals are hashes, so a user's text never becomes a path.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

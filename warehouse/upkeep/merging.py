@@ -74,9 +74,9 @@ def merge(
     chooser = Chooser(prefer)
     with ours.writing():
         plan = _plan(ours, theirs, jobs, models, trusted, chooser)
-        taken = [arrival.manifest.key for arrival, _ in plan.arrivals] + plan.skipped
+        stored = [arrival.manifest.key for arrival, _ in plan.arrivals]
         new_labels = [
-            _labels(ours, one, taken, plan.dropped, chooser)
+            _labels(ours, one, stored + plan.skipped, plan.dropped, chooser)
             for one in labels
             if one.model not in plan.refused
         ]
@@ -94,9 +94,7 @@ def merge(
         _log.warning("%s", guess)
     if not project and theirs.project_path.exists():
         _log.info("Its project's views and pages were not brought in. --project brings them.")
-    return Merged(
-        [arrival.manifest.key for arrival, _ in plan.arrivals], plan.skipped, removed, chooser.conflicts
-    )
+    return Merged(stored, plan.skipped, removed, chooser.conflicts)
 
 
 def _offered(theirs: Store, model: Names) -> tuple[list[Manifest], list[Labels], list[str]]:
