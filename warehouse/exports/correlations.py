@@ -70,7 +70,7 @@ def export_correlations(
         raise EigenhouseError(f"--threshold is {threshold!r}. Give a number from 0 to 1.")
     names = {"model": model, "checkpoint": checkpoint, "probe": probe}
     tables = ("head_pca", "top_correlations", "probes", "jobs")
-    with exporting(warehouse, *tables, single=list(names), **names) as (connection, chosen):
+    with exporting(warehouse, tables, names, single=list(names)) as (connection, chosen):
         connection.execute(f"""
             create table internal.exported as
             select *, abs(correlation) >= '{float(threshold)}'::double as high

@@ -94,7 +94,7 @@ def _fill(catalog: Catalog, store: Store, **given: Names) -> dict[str, list[str]
     with whole.connection:
         whole.define(["jobs"])
         whole.warn()
-        chosen = chosen_names(whole.connection, "jobs", **given)
+        chosen = chosen_names(whole.connection, "jobs", given)
         held = public_tables(store, whole.snapshot, whole.own_tables.values())
         catalog.snapshot = whole.snapshot = with_public_columns(whole.snapshot)
         del whole.own_tables  # drop the cached declarations, whose column names may still hold paths

@@ -50,8 +50,9 @@ def export_npz(
     the step if steps rise throughout training, and otherwise the position in training order.
     """
     folder = Path(out).expanduser() / FOLDER
-    tables, names = ("weight_spectra", "checkpoints"), {"model": model, "checkpoint": checkpoint}
-    with exporting(warehouse, *tables, single=["model"], **names) as (connection, chosen):
+    names = {"model": model, "checkpoint": checkpoint}
+    tables = ("weight_spectra", "checkpoints")
+    with exporting(warehouse, tables, names, single=["model"]) as (connection, chosen):
         standard = f"matrix in ({', '.join(map(quote_text, MATRICES))})"
         found = connection.sql(f"""
             select {", ".join(_Checkpoint._fields)} from checkpoints

@@ -28,7 +28,7 @@ def export_qk(
     if path.is_dir():
         raise EigenhouseError(f"{path} is a folder. Give --out a file, such as {path / 'qk.csv'}.")
     names = {"model": model, "checkpoint": checkpoint, "probe": probe}
-    with exporting(warehouse, "qk_pca", "checkpoints", single=["probe"], **names) as (connection, chosen):
+    with exporting(warehouse, ["qk_pca", "checkpoints"], names, single=["probe"]) as (connection, chosen):
         result = connection.execute(f"""
             select {", ".join(_COLUMNS)} from qk_pca inner join checkpoints using (model, checkpoint)
             where {chosen} order by model, ordinal, layer, head, pc

@@ -15,9 +15,9 @@ from eigenhouse.warehouse.storage.store import Location
 
 @contextmanager
 def exporting(
-    warehouse: Location, table: str, *others: str, single: Sequence[str], **given: Names
+    warehouse: Location, tables: Sequence[str], given: Mapping[str, Names], *, single: Sequence[str]
 ) -> Iterator[tuple[DuckDBPyConnection, str]]:
-    """Yield a connection with these built-ins, and a SQL condition for the `chosen_names` of `table`.
+    """Yield a connection with these built-ins, and a SQL condition for the `chosen_names` of the first.
 
     It shows only the jobs whose files match their checksums.
     """
@@ -25,15 +25,15 @@ def exporting(
     catalog = Catalog(source, verify=True, public=True, views={})
     with catalog.connection as connection:
         try:
-            catalog.define([table, *others])
+            catalog.define(tables)
             catalog.warn()
-            yield connection, _condition(chosen_names(connection, table, single=single, **given))
+            yield connection, _condition(chosen_names(connection, tables[0], given, single=single))
         except IOException as error:  # DuckDB checks each block of an exported file as it reads it
             raise EigenhouseError(f"Cannot read {source.path}: {error}") from error
 
 
 def chosen_names(
-    connection: DuckDBPyConnection, table: str, *, single: Sequence[str] = (), **given: Names
+    connection: DuckDBPyConnection, table: str, given: Mapping[str, Names], *, single: Sequence[str] = ()
 ) -> dict[str, list[str]]:
     """Return the names of each column that is narrowed, checked in turn against the rows of `table`.
 
