@@ -30,7 +30,8 @@ def follow(cli, tmp_path, monkeypatch):
                 continue
             ran = cli(*arguments)
             assert ran.code == 0, ran.err
-            assert arguments[0] != "sql" or fetch(arguments[1]), line
+            if arguments[0] == "sql":  # a rule divides the header from the rows
+                assert "├" in ran.out and " 0 rows" not in ran.out, line
             said += ran.out
         assert (tmp_path / "eigenhouse-report/index.html").exists()
         return said

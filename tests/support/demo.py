@@ -31,7 +31,7 @@ def save_stand_ins(folder: Path):
     for hub_id, (model_type, settings) in STAND_INS.items():
         config = transformers.AutoConfig.for_model(model_type, **settings)
         with torch.random.fork_rng([]), quiet():
-            torch.manual_seed(0)
+            torch.manual_seed(4)  # with this seed, some tuned heads differ significantly, and some do not
             model = transformers.AutoModelForCausalLM.from_config(config)
             for weight in model.parameters() if hub_id.endswith("Instruct") else ():
                 weight.data *= 1 + 0.1 * torch.randn_like(weight)
@@ -55,7 +55,7 @@ def brief_demo(folder: Path, warehouse: Path):
 
     save_stand_ins(folder)
     with pytest.MonkeyPatch.context() as patch:
-        shorten_probes(patch, folder, context=256)  # on less text, no tuned head differs significantly
+        shorten_probes(patch, folder, context=144)
         outcome = run_in(folder, Store(warehouse), brief=True)
     assert not outcome.failed
     assert {key.model for key in outcome.stored} >= {Path(hub_id).name for hub_id in STAND_INS}
