@@ -31,7 +31,7 @@ def save_stand_ins(folder: Path):
     for hub_id, (model_type, settings) in STAND_INS.items():
         config = transformers.AutoConfig.for_model(model_type, **settings)
         with torch.random.fork_rng([]), quiet():
-            torch.manual_seed(0)
+            torch.manual_seed(4)  # with this seed, some tuned heads differ significantly, and some do not
             model = transformers.AutoModelForCausalLM.from_config(config)
             for weight in model.parameters() if hub_id.endswith("Instruct") else ():
                 weight.data *= 1 + 0.1 * torch.randn_like(weight)
@@ -39,13 +39,24 @@ def save_stand_ins(folder: Path):
         byte_tokenizer().save_pretrained(folder / hub_id)
 
 
+def shorten_probes(monkeypatch, folder: Path, context, sequences=16):
+    """Give the demo's long probe this `context`, and its probes of text fewer `sequences`. Names stay."""
+    from eigenhouse.demo import run
+
+    text = run.PROJECT_FILE.read_text(encoding="utf-8").replace("context = 512", f"context = {context}")
+    (folder / "short.toml").write_text(text.replace("sequences = 16", f"sequences = {sequences}"), "utf-8")
+    monkeypatch.setattr(run, "PROJECT_FILE", folder / "short.toml")
+
+
 def brief_demo(folder: Path, warehouse: Path):
-    """Run the demo's own project file from `folder`, with little training and random tiny models."""
+    """Run the demo's own project file from `folder`, with little training or text and random tiny models."""
     from eigenhouse.demo.run import run_in
     from eigenhouse.warehouse.storage.store import Store
 
     save_stand_ins(folder)
-    outcome = run_in(folder, Store(warehouse), brief=True)
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_probes(patch, folder, context=144)
+        outcome = run_in(folder, Store(warehouse), brief=True)
     assert not outcome.failed
     assert {key.model for key in outcome.stored} >= {Path(hub_id).name for hub_id in STAND_INS}
 
