@@ -1,8 +1,8 @@
 """From a path to text: limits, compression and encodings."""
 
+import functools
 import glob
 import gzip
-import io
 import os
 import tempfile
 import zlib
@@ -34,20 +34,15 @@ def read_bytes(path: Path) -> bytes:
     """Return a file's content, unzipped if it is gzip."""
     if path.is_dir():
         raise EigenhouseError(f"{path} is a folder. Give one file.")
-    too_large = EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise too_large
-    content = io.BytesIO()
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            while chunk := stream.read(2**20):
-                content.write(chunk)
-                if content.tell() > MAX_FILE_BYTES:
-                    raise too_large
+            content = stream.read(MAX_FILE_BYTES + 1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise EigenhouseError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    return content.getvalue()
+    if len(content) > MAX_FILE_BYTES:
+        raise EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
+    return content
 
 
 def as_text(content: bytes, path: Path) -> str:
@@ -64,10 +59,14 @@ def for_duckdb(content: bytes) -> Iterator[tuple[Any, str]]:
 
     It is a copy, since the user's file may be packed, in another encoding, or growing.
     """
+    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder, _database().cursor() as connection:
+        Path(folder, "text").write_bytes(content)
+        connection.execute("set enable_progress_bar = false")
+        yield connection, quote_text(glob.escape(f"{folder}/text"))
+
+
+@functools.cache  # starting one takes longer than reading most files
+def _database() -> Any:
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
-        Path(folder, "text").write_bytes(content)
-        with duckdb.connect(config={"temp_directory": folder}) as connection:
-            connection.execute("set enable_progress_bar = false")
-            yield connection, quote_text(glob.escape(f"{folder}/text"))
+    return duckdb.connect(config={"temp_directory": "", "enable_external_file_cache": False})
