@@ -5,7 +5,7 @@ import os
 from eigenhouse.ingest.basics.settings import require_count
 from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Request, Unit
-from eigenhouse.ingest.importers.results.csv_import import Names, csv_units
+from eigenhouse.ingest.importers.results.csv_import import csv_units
 from eigenhouse.ingest.importers.results.csv_rows import MAX_INDEX
 from eigenhouse.ingest.tabular.text import existing_path
 from eigenhouse.warehouse.basics.errors import EigenhouseError
@@ -51,7 +51,10 @@ def results_request(
         from eigenhouse.ingest.importers.results.spectra import spectra_units
 
         units += spectra_units(found, model=model, checkpoint=checkpoint, n_layers=n_layers, force=force)
-    units += csv_units(store, tables, Names(model, checkpoint, probe), n_layers)
+    names = {"model": model, "checkpoint": checkpoint, "probe": probe}
+    units += csv_units(
+        store, tables, {key: name for key, name in names.items() if name is not None}, n_layers
+    )
     return Request(store, model or found.name, units, force, rehearse=True, origin=str(found))
 
 

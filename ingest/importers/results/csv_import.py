@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +13,7 @@ import xxhash
 from eigenhouse.ingest.basics.progress import log
 from eigenhouse.ingest.engine.labelling import warn_of_guessed_phases
 from eigenhouse.ingest.engine.unit import Guard, Unit
-from eigenhouse.ingest.importers.results.csv_rows import DEPTH, NAME_COLUMNS, ResultRows, read_results
+from eigenhouse.ingest.importers.results.csv_rows import DEPTH, NAME_COLUMNS, read_results
 from eigenhouse.ingest.math.pca import orientation
 from eigenhouse.ingest.sources.checkpoint_names import guess_phase_order, natural_order, parse_checkpoint_name
 from eigenhouse.ingest.tabular.cells import plain_name
@@ -27,14 +26,7 @@ from eigenhouse.warehouse.writing import Labels, Store, check_key, labels_of
 DEFAULT_PROBE = "imported"
 MAX_JOBS = 20_000
 _VERSION = 1
-
-
-class Names(NamedTuple):
-    """The names that the user gave."""
-
-    model: str | None
-    checkpoint: str | None
-    probe: str | None
+Names = dict[str, str]  # those of model, checkpoint and probe that the user gave
 
 
 @dataclass(eq=False, kw_only=True)
@@ -67,22 +59,21 @@ def csv_units(store: Store, paths: list[Path], given: Names, n_layers: int | Non
 def _units(path: Path, given: Names, n_layers: int | None) -> Iterator[Unit]:
     content = read_bytes(path)
     digest = xxhash.xxh3_128_hexdigest(content)
-    results = read_results(content, path, n_layers)
-    table, rows = results.format.table.name, _name_columns(results, given, path)
+    table, rows = read_results(content, path, n_layers)
+    rows = _name_columns(rows, given, path)
     named = [name for name in NAME_COLUMNS if name in rows.column_names]
     defaults = {"model": _default_model(path), "checkpoint": "main", "probe": DEFAULT_PROBE}
-    chosen = {name: value for name, value in given._asdict().items() if value is not None}
     depths = _depths(rows, n_layers, path)
     rows = rows.drop_columns(DEPTH) if DEPTH in rows.column_names else rows
     for names, part in _parts(rows, named, path):
-        key = JobKey(analyzer=f"imported_{table}", **defaults | chosen | names)
+        key = JobKey(analyzer=f"imported_{table}", **defaults | given | names)
         check_key(key)
         depth = depths.get(names.get("model"), n_layers)
         part, findings = _oriented(part, path)
         settings = {"version": _VERSION, "n_layers": depth} | ({"signs": "turned"} if findings else {})
-        unnamed = [name for name in defaults if name not in chosen and name not in named]
+        unnamed = [name for name in defaults if name not in given and name not in named]
         flags = " ".join(f"--{name} {getattr(key, name)}" for name in unnamed)
-        is_named = not unnamed or None not in (given.model, given.checkpoint)
+        is_named = not unnamed or {"model", "checkpoint"} <= set(given)
         yield _Part(
             model=key.model,
             checkpoint=key.checkpoint,
@@ -125,17 +116,12 @@ def _depths(rows: pa.Table, n_layers: int | None, path: Path) -> dict[str | None
     return depths
 
 
-def _name_columns(results: ResultRows, given: Names, path: Path) -> pa.Table:
+def _name_columns(rows: pa.Table, given: Names, path: Path) -> pa.Table:
     """Return the rows with only the name columns that no flag overrides."""
-    rows = results.rows
-    is_study = (
-        given.model is not None and "model" in rows.column_names and "checkpoint" not in rows.column_names
-    )
-    if is_study and [cell_to_name(name) for name in pc.unique(rows["model"]).to_pylist()] != [given.model]:
+    is_study = "model" in given and "model" in rows.column_names and "checkpoint" not in rows.column_names
+    if is_study and [cell_to_name(name) for name in pc.unique(rows["model"]).to_pylist()] != [given["model"]]:
         rows = rows.rename_columns({"model": "checkpoint"})
-    for column, name in given._asdict().items():
-        if name is None or column not in rows.column_names:
-            continue
+    for column in [name for name in given if name in rows.column_names]:
         if len(held := pc.unique(rows[column]).to_pylist()) > 1:
             raise EigenhouseError(
                 f"{path} holds {len(held)} {column}s, such as {held[0]!r} and {held[1]!r}. "

@@ -51,7 +51,7 @@ _FORMATS = (
 class ResultRows(NamedTuple):
     """A file's checked rows, with those of `NAME_COLUMNS` and `DEPTH` that it has."""
 
-    format: Format
+    table: str
     rows: pa.Table
 
 
@@ -71,7 +71,7 @@ def read_results(content: bytes, path: Path, n_layers: int | None) -> ResultRows
         too_deep = pc.greater_equal(rows["layer"], n_layers)
         by_name["layer"].refuse(too_deep, f"Layers count from 0, and --n-layers is {n_layers}. Raise it.")
     _refuse_repeats(rows, form, by_name["layer"])
-    return ResultRows(form, rows)
+    return ResultRows(form.table.name, rows)
 
 
 def _recognise(columns: list[Cells], path: Path) -> tuple[Format, dict[str, Cells]]:

@@ -1,5 +1,6 @@
 """What `export npz` writes beside the arrays: each file's checkpoint, and its matrices' shapes and flags."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,29 +25,22 @@ def read_notes(folder: Path) -> dict[str, Notes]:
     """Return the notes by file name. Other tools write none."""
     if not (folder / NOTES).is_file():
         return {}
-    try:
+    with suppress(EigenhouseError, TypeError, AttributeError, KeyError):
         noted = {name: Notes(**entry) for name, entry in read_document(folder / NOTES).items()}
-        layers = (by_layer for notes in noted.values() for by_layer in notes.matrices.values())
-        columns = (item for by_layer in layers for row in by_layer.values() for item in row.items())
-        if all(_fits(*column) for column in columns) and all(map(_is_labelled, noted.values())):
+        if all(map(_is_sound, noted.values())):
             return noted
-    except (EigenhouseError, TypeError, AttributeError):
-        pass
     raise EigenhouseError(
         f"{folder / NOTES} is not as `eigenhouse export npz` writes it. Export again, or move it away."
     )
 
 
-def _is_labelled(notes: Notes) -> bool:
-    return (
-        isinstance(notes.checkpoint, str)
-        and isinstance(notes.phase, str | None)
-        and isinstance(notes.step, int | None)
-    )
+def _is_sound(notes: Notes) -> bool:
+    rows = [row for by_layer in notes.matrices.values() for row in by_layer.values()]
+    is_placed = isinstance(notes.phase, str | None) and isinstance(notes.step, int | None)
+    cells_fit = all(_fits(*cell) for row in rows for cell in row.items())
+    return isinstance(notes.checkpoint, str) and is_placed and cells_fit
 
 
 def _fits(column: str, value: Any) -> bool:
-    if column not in _TYPES or value is None:
-        return column in _TYPES
-    in_range = isinstance(value, bool) or (isinstance(value, int) and 0 < value < 2**31)
-    return in_range and type(value) is _TYPES[column]
+    kind = _TYPES[column]
+    return value is None or (type(value) is kind and (kind is bool or 0 < value < 2**31))

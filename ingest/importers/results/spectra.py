@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eigenhouse.ingest.analyzers.spectra.rows import Row, as_table, problem_findings, spectrum_rows
-from eigenhouse.ingest.engine.unit import Guard, Unit
+from eigenhouse.ingest.engine.unit import Guard, Unit, changed_while_read
 from eigenhouse.ingest.importers.results.npz_file import read_arrays, read_content
 from eigenhouse.ingest.importers.results.npz_notes import Notes, read_notes
 from eigenhouse.ingest.math.arrays import Doubles
@@ -92,11 +92,10 @@ def _number_of(path: Path) -> tuple[int, ...]:
     return (int(found[1]),) if found else ()
 
 
-def _read(epoch: _Epoch) -> tuple[dict[str, Doubles], list[str]]:
-    """Return the known arrays, those in layers as `[layers, ...]`, and the keys of the others."""
+def _job(epoch: _Epoch) -> Job:
     content = read_content(epoch.path)
     if hashlib.sha256(content).hexdigest() != epoch.notes.sha256:
-        raise EigenhouseError(f"{epoch.path} changed while it was being read. Ingest it once it is written.")
+        raise changed_while_read(epoch.origin)
     found = read_arrays(content, epoch.path)
     arrays = {key: _checked(key, array, epoch.path) for key, array in found.items() if key in _KEYS}
     if not arrays:
@@ -106,12 +105,22 @@ def _read(epoch: _Epoch) -> tuple[dict[str, Doubles], list[str]]:
     depths = {key: len(array) for key, array in arrays.items() if _KEYS[key] not in OUTER}
     if len(set(depths.values())) > 1:
         raise EigenhouseError(f"The arrays of {epoch.path} differ in layers: {depths}. Save one model in it.")
-    if epoch.n_layers is not None and epoch.n_layers < (depth := max(depths.values(), default=0)):
+    depth = max(depths.values(), default=0)
+    if epoch.n_layers is not None and epoch.n_layers < depth:
         raise EigenhouseError(f"--n-layers is {epoch.n_layers}, and {epoch.path} has {depth}. Leave it out.")
-    return arrays, sorted(set(found) - set(arrays))
+    rows = [row for key, array in arrays.items() for row in _rows(key, array, epoch.notes.matrices.get(key))]
+    findings = problem_findings(rows)
+    if ignored := sorted(set(found) - set(arrays)):
+        findings.append(Finding("unknown_matrix", f"These arrays were not read: {ignored!r:.200}."))
+    n_heads, n_kv_heads = (arrays[key].shape[1] if key in arrays else None for key in ("sv_W_Q", "sv_W_K"))
+    facts = CheckpointFacts(n_layers=epoch.n_layers or depth or None, n_heads=n_heads, n_kv_heads=n_kv_heads)
+    return epoch.job(
+        epoch.todo[0], {WEIGHT_SPECTRA.name: as_table(rows)}, checkpoint_facts=facts, findings=findings
+    )
 
 
 def _checked(key: str, array: Doubles, path: Path) -> Doubles:
+    """Return an array of spectra, as `[layers, ...]` if its matrix lies in layers."""
     matrix = _KEYS[key]
     fewest = 2 if matrix in ATTENTION else 1
     if not fewest <= array.ndim <= (1 if matrix in OUTER else 3):
@@ -124,20 +133,6 @@ def _checked(key: str, array: Doubles, path: Path) -> Doubles:
             f"{key} in {path} has negative or rising values. Save singular values, descending in each row."
         )
     return array[None] if array.ndim == fewest and matrix not in OUTER else array
-
-
-def _job(epoch: _Epoch) -> Job:
-    arrays, ignored = _read(epoch)
-    rows = [row for key, array in arrays.items() for row in _rows(key, array, epoch.notes.matrices.get(key))]
-    findings = problem_findings(rows)
-    if ignored:
-        findings.append(Finding("unknown_matrix", f"These arrays were not read: {ignored!r:.200}."))
-    depth = max((len(array) for key, array in arrays.items() if _KEYS[key] not in OUTER), default=None)
-    n_heads, n_kv_heads = (arrays[key].shape[1] if key in arrays else None for key in ("sv_W_Q", "sv_W_K"))
-    facts = CheckpointFacts(n_layers=epoch.n_layers or depth, n_heads=n_heads, n_kv_heads=n_kv_heads)
-    return epoch.job(
-        epoch.todo[0], {WEIGHT_SPECTRA.name: as_table(rows)}, checkpoint_facts=facts, findings=findings
-    )
 
 
 def _rows(key: str, array: Doubles, noted: Mapping[str, Mapping[str, Any]] | None) -> Iterator[Row]:
