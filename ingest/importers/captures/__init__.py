@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 
 from eigenhouse.ingest.basics.devices import usable_cores
@@ -71,27 +72,26 @@ def captures_request(
     if probe is None:
         probe = f"{DEFAULT_PROBE}-skip{skip_first}" if skip_first else DEFAULT_PROBE
     key = JobKey(
-        located.name if model is None else model,
+        os.path.basename(located.origin) if model is None else model,
         (revision or "main") if checkpoint is None else checkpoint,
         "position_pca",
         probe,
     )
     check_key(key)
     counts = CheckpointFacts(n_layers=n_layers, n_heads=n_heads, n_kv_heads=n_kv_heads)
-    plan = make_plan(located, split, filters, counts)
+    plan = make_plan(located, split, filters, counts, method)
     unnamed = "--model" if model is None else "--checkpoint" if checkpoint is None else None
     unit = _Captures(
         model=key.model,
         checkpoint=key.checkpoint,
-        origin=plan.origin,
+        origin="/".join(filter(None, (located.origin, str(plan.split)))),
         revision=located.revision,
-        wanted={key: plan.settings(method) | asdict(filters)},
+        wanted={key: plan.settings() | asdict(filters)},
         guard=Guard("job", unnamed, "both --model and --checkpoint") if unnamed else None,
         phase=phase,
         step=step,
         memo={"heads": list(map(str, plan.files))},
         plan=plan,
-        method=method,
     )
     return Request(store, str(key.model), [unit], force, place_is_given=True)
 
@@ -112,22 +112,24 @@ def _check_counts(most: int | None, **counts: int | None) -> None:
 @dataclass(eq=False, kw_only=True)
 class _Captures(Unit):
     plan: Plan
-    method: Method
 
     def stamp(self) -> str:
-        return self.plan.stamp()
+        source, files = self.plan.source, self.plan.files
+        return fingerprint([(head, [*map(source.stamp, names)]) for head, names in files.items()])
 
     def read_digest(self) -> str:
-        return self.plan.digest(self.method.workers)
+        source, files = self.plan.source, self.plan.files
+        with ThreadPoolExecutor(self.plan.method.workers) as pool:
+            return fingerprint([*pool.map(lambda head: (head, [*map(source.digest, files[head])]), files)])
 
     def fingerprint(self, key: JobKey) -> str:
         # The filters count by the heads that they choose, which are in the digest.
-        return fingerprint(self.digest, self.plan.settings(self.method))
+        return fingerprint(self.digest, self.plan.settings())
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
         from eigenhouse.ingest.importers.captures.job import compute
 
-        parts, failed = compute(self.plan, self.method)
+        parts, failed = compute(self.plan)
         job = self.job(self.todo[0], memo={"failed": failed}, **parts)
         # A job with gaps is never up to date, so the next run tries those heads again.
         yield replace(job, fingerprint=fingerprint(job.fingerprint, failed)) if failed else job

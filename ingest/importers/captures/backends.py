@@ -1,10 +1,8 @@
 """Three ways to the same components. Error bars always come from the moments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,31 +10,31 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from eigenhouse.ingest.basics.devices import choose_device, usable_cores
+from eigenhouse.ingest.importers.captures.plan import Method
 from eigenhouse.ingest.importers.captures.summary import Rows, Summary
 from eigenhouse.ingest.math.arrays import Doubles
-from eigenhouse.ingest.math.pca import HeadFit, JointFit, fit_head, fit_joint
+from eigenhouse.ingest.math.pca import (
+    DEFAULT_COMPONENTS,
+    HeadFit,
+    JointFit,
+    fit_head,
+    fit_joint,
+    supported_components,
+)
 
 
-@dataclass(frozen=True)
 class Backend:
     """`moments` streams. `sklearn` and `torch` hold a head and its keys in memory, and take their SVD."""
 
-    name: str
-    device: str
-
-    @classmethod
-    def choose(cls, name: str, device: str) -> Backend:
-        return cls(name, str(choose_device(device)) if name == "torch" else "cpu")
-
-    @property
-    def keeps_rows(self) -> bool:
-        return self.name != "moments"
+    def __init__(self, method: Method) -> None:
+        self.name, self.components = method.backend, method.components or DEFAULT_COMPONENTS
+        self.device = str(choose_device(method.device)) if self.name == "torch" else "cpu"
 
     @contextmanager
     def sharing_cores(self, workers: int) -> Iterator[None]:
         """Give each worker its share of the BLAS threads."""
         # Moments multiply small matrices, where more threads gain nothing and, on a busy machine, spin.
-        share = max(usable_cores() // workers, 1) if self.keeps_rows else 1
+        share = 1 if self.name == "moments" else max(usable_cores() // workers, 1)
         if self.name == "sklearn":
             import sklearn.decomposition  # noqa: F401 (SciPy's own BLAS must be loaded to be limited)
         if self.name != "torch":
@@ -53,8 +51,9 @@ class Backend:
         finally:
             torch.set_num_threads(before)
 
-    def fit_head(self, head: Summary, n_components: int) -> HeadFit:
-        if head.rows is None or head.n_rows < 2:
+    def fit_head(self, head: Summary) -> HeadFit:
+        n_components = min(self.components, supported_components(head.files.n_rows, head.moments.width))
+        if head.rows is None or head.files.n_rows < 2:
             return fit_head(head.moments, n_components)
         axes, ratio = self._solve(head.rows.vectors, n_components)
         fit = fit_head(head.moments, n_components, axes=axes)
@@ -64,7 +63,9 @@ class Backend:
         correlation, p_value = _pearson(head.rows, axes, fit.correlation)
         return replace(fit, correlation=correlation, p_value=p_value)
 
-    def fit_joint(self, queries: Summary, keys: Summary, n_components: int) -> JointFit:
+    def fit_joint(self, queries: Summary, keys: Summary) -> JointFit:
+        n_rows = queries.files.n_rows + keys.files.n_rows
+        n_components = min(self.components, supported_components(n_rows, keys.moments.width))
         if queries.rows is None or keys.rows is None:
             return fit_joint(queries.moments, keys.moments, n_components)
         axes, ratio = self._solve(np.concatenate([queries.rows.vectors, keys.rows.vectors]), n_components)

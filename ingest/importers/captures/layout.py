@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,32 +102,24 @@ def _choose_split(splits: list[Split], wanted: str | None, origin: str) -> Split
     return splits[0]
 
 
-def read_state(path: Path, split: Split) -> CheckpointFacts:
-    """Return the counts that a saver's state file gives for the model in `split`."""
+def read_state(path: Path, split: Split, given: CheckpointFacts) -> tuple[CheckpointFacts, bool]:
+    """Return a saver's counts where none are given, and whether it sampled positions log-uniformly."""
     remedy = "Restore it, or pass --n-layers, --n-heads and --n-kv-heads, which make it unnecessary."
-    if path.stat().st_size > MAX_STATE_BYTES:
-        raise EigenhouseError(f"{path} is over {MAX_STATE_BYTES >> 20} MB. {remedy}")
+    counts = {fact: getattr(given, fact) for fact in _STATE_COUNTS}
     try:
-        state = json.loads(path.read_bytes())
-        noted = _own_entry(state.get("model_metadata") or {}, split)
-        counts = {fact: noted.get(name) for fact, name in _STATE_COUNTS.items()}
+        if path.stat().st_size > MAX_STATE_BYTES:
+            raise ValueError(f"it is over {MAX_STATE_BYTES >> 20} MB")
+        noted = _own_entry(json.loads(path.read_bytes()).get("model_metadata") or {}, split)
     except (ValueError, RecursionError, AttributeError) as error:
+        if all(counts.values()):
+            return given, False
         raise EigenhouseError(f"{path} is not a saver's state ({error}). {remedy}") from error
-    for fact, count in counts.items():
-        if isinstance(count, str) and re.fullmatch("[0-9]{1,5}", count):
-            count = counts[fact] = int(count)
-        if count is not None and (type(count) is not int or not 0 < count < 10**5):
-            raise EigenhouseError(f"{path} gives {_STATE_COUNTS[fact]} as {count!r:.40}. {remedy}")
-    return CheckpointFacts(**counts)
-
-
-def favours_early_positions(path: Path, split: Split) -> bool:
-    """Return whether a saver's state file says that it sampled positions log-uniformly."""
-    with suppress(ValueError, RecursionError, AttributeError):  # it may be needed for nothing else
-        if path.stat().st_size <= MAX_STATE_BYTES:
-            noted = _own_entry(json.loads(path.read_bytes()).get("model_metadata") or {}, split)
-            return str(noted.get("sampling_strategy")).lower().startswith("log")
-    return False
+    for fact, name in _STATE_COUNTS.items():
+        if counts[fact] is None and (count := noted.get(name)) is not None:
+            if not re.fullmatch("(?!0+$)[0-9]{1,5}", str(count)):
+                raise EigenhouseError(f"{path} gives {name} as {count!r:.40}. {remedy}")
+            counts[fact] = int(count)
+    return CheckpointFacts(**counts), str(noted.get("sampling_strategy")).lower().startswith("log")
 
 
 def _own_entry(noted: dict[str, Any], split: Split) -> dict[str, Any]:

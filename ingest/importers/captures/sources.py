@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from eigenhouse.ingest.basics.progress import log
@@ -23,47 +24,24 @@ class Folder:
     """Captures on this machine."""
 
     origin: str
+    names: list[str]  # the relative path of every file, and of every folder with a slash after it
     revision = None
-
-    @property
-    def name(self) -> str:
-        return Path(self.origin).name
-
-    def names(self) -> list[str]:
-        """Return the relative path of every file, and of every folder with a slash after it."""
-        names = []
-        for name in self._walk("", 0):
-            names.append(name)
-            if len(names) > MAX_FILES:
-                raise EigenhouseError(f"{self.origin} has over {MAX_FILES:,} files. Give a folder inside it.")
-        return names
 
     def fetch(self, name: str) -> Path:
         return Path(self.origin, name)
 
     def stamp(self, name: str) -> str | None:
         """Return a cheap token that changes whenever the file does."""
-        try:
+        with suppress(OSError):  # reading it will say what is wrong
             stat = self.fetch(name).stat()
-        except OSError:
-            return None  # reading it will say what is wrong
-        return fingerprint(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            return fingerprint(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        return None
 
     def digest(self, name: str) -> str | None:
-        """Return a token of the file's content."""
-        try:
+        """Return a token of the file's content. It may read, but not download."""
+        with suppress(OSError):
             return file_hash(self.fetch(name))
-        except OSError:
-            return None
-
-    def _walk(self, folder: str, depth: int) -> Iterator[str]:
-        for entry in os.scandir(self.fetch(folder)):
-            if entry.name.startswith("."):
-                continue
-            name = f"{folder}{entry.name}/" if entry.is_dir() else f"{folder}{entry.name}"
-            yield name
-            if entry.is_dir() and depth < MAX_DEPTH and os.access(entry, os.R_OK):
-                yield from self._walk(name, depth + 1)
+        return None
 
 
 @dataclass(frozen=True)
@@ -73,14 +51,7 @@ class HubDataset:
     origin: str
     revision: str
     repo: Repo
-    listed: list[str]
-
-    @property
-    def name(self) -> str:
-        return self.origin.rpartition("/")[2]
-
-    def names(self) -> list[str]:
-        return self.listed
+    names: list[str]
 
     def fetch(self, name: str) -> Path:
         return download(self.repo, name, self.revision)
@@ -103,7 +74,19 @@ def locate_captures(source: str | os.PathLike[str], revision: str | None) -> Sou
         raise EigenhouseError(f"{path} is a file. Give the folder that holds heads' folders such as l00h00q.")
     if revision is not None:
         raise EigenhouseError(f"--revision is for Hub datasets, and {path} is a folder. Use --checkpoint.")
-    return Folder(str(path))
+    if len(names := [*islice(_walk(path, "", 0), MAX_FILES + 1)]) > MAX_FILES:
+        raise EigenhouseError(f"{path} has over {MAX_FILES:,} files. Give a folder inside it.")
+    return Folder(str(path), names)
+
+
+def _walk(root: Path, folder: str, depth: int) -> Iterator[str]:
+    for entry in os.scandir(root / folder):
+        if entry.name.startswith("."):
+            continue
+        name = f"{folder}{entry.name}/" if entry.is_dir() else f"{folder}{entry.name}"
+        yield name
+        if entry.is_dir() and depth < MAX_DEPTH and os.access(entry, os.R_OK):
+            yield from _walk(root, name, depth + 1)
 
 
 def _locate_on_hub(repo: Repo) -> HubDataset:

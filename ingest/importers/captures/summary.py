@@ -1,6 +1,5 @@
 """What one pass over a head's vectors keeps."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +16,7 @@ class Rows(NamedTuple):
     positions: NDArray[Any]  # (n,)
 
 
-@dataclass(frozen=True, eq=False)
-class Summary:
+class Summary(NamedTuple):
     """A head's moments, grouped by dealing out `sequences`, and a few of its rows for scatter plots."""
 
     files: HeadFiles
@@ -28,15 +26,11 @@ class Summary:
     points: Rows
     rows: Rows | None  # all of them, for the backends that need them
 
-    @property
-    def n_rows(self) -> int:
-        return self.files.n_rows
 
-
-def summarise(files: HeadFiles, sequences: NDArray[Any] | None, *, keep_rows: bool, seed: int) -> Summary:
+def summarise(files: HeadFiles, sequences: NDArray[Any] | None) -> Summary:
     """Read a head once."""
     stream, start, last_position = None, 0, 0
-    shown = draw_rows(files.n_rows, POINTS_PER_KIND, seed)
+    shown = draw_rows(files.n_rows, POINTS_PER_KIND, files.method.seed)
     points, rows = [], []
     for vectors, positions, ids in files.chunks():
         stream = stream or MomentStream(vectors.shape[1], 1 if sequences is None else MAX_GROUPS)
@@ -45,11 +39,11 @@ def summarise(files: HeadFiles, sequences: NDArray[Any] | None, *, keep_rows: bo
         )
         if len(chosen := rows_between(shown, start, start + len(vectors)) - start):
             points.append(Rows(vectors[chosen], positions[chosen]))
-        if keep_rows:
+        if files.method.backend != "moments":
             rows.append(Rows(vectors, positions))
         start, last_position = start + len(vectors), max(last_position, int(positions.max()))
     assert stream is not None  # `HeadFiles` refuses a file without rows
-    kept = _joined(rows) if keep_rows else None
+    kept = _joined(rows) if rows else None
     return Summary(files, sequences, stream.moments(), last_position, _joined(points), kept)
 
 

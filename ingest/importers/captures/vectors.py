@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
+from eigenhouse.ingest.importers.captures.plan import Method
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 MAX_WIDTH = 1024
@@ -33,8 +34,8 @@ class Chunk(NamedTuple):
 class HeadFiles:
     """A head's rows from position `skip_first` on, in its files' order: all, or `max_samples` of them."""
 
-    def __init__(self, paths: list[Path], skip_first: int, max_samples: int | None, seed: int) -> None:
-        self.paths = paths
+    def __init__(self, paths: list[Path], method: Method) -> None:
+        self.paths, self.method = paths, method
         self.n_rows, self.has_sequences = 0, True
         for path in paths:
             with _opened(path) as file:
@@ -42,10 +43,10 @@ class HeadFiles:
                 self.n_rows += file.metadata.num_rows
                 self.has_sequences &= _has_sequences(file.schema_arrow)
         self._kept: NDArray[np.int64] | None = None
-        if skip_first:
-            self._keep(self._rows_from(skip_first))
-        if max_samples is not None and max_samples < self.n_rows:
-            self._keep(draw_rows(self.n_rows, max_samples, seed))
+        if method.skip_first:
+            self._keep(self._rows_from(method.skip_first))
+        if method.max_samples is not None and method.max_samples < self.n_rows:
+            self._keep(draw_rows(self.n_rows, method.max_samples, method.seed))
 
     def _keep(self, rows: NDArray[np.int64]) -> None:
         """Keep only these of the rows that are kept so far."""
@@ -74,9 +75,7 @@ class HeadFiles:
         )
 
     def chunks(self) -> Iterator[Chunk]:
-        columns = ["vector", "position"]
-        if self.has_sequences:
-            columns.append(_SEQUENCE)
+        columns = ["vector", "position", _SEQUENCE] if self.has_sequences else ["vector", "position"]
         width = None
         for path, numbers, rows in self._read(columns, BATCH_ROWS):
             width = _width(rows["vector"], width, path, numbers)
