@@ -1,13 +1,11 @@
 """How well a metadata table joins the stored checkpoints."""
 
-from __future__ import annotations
-
 import difflib
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import TYPE_CHECKING
+
+from duckdb import DuckDBPyConnection
 
 from eigenhouse.ingest.basics.outcome import Outcome
 from eigenhouse.ingest.sources.checkpoint_names import counts_epochs
@@ -16,14 +14,11 @@ from eigenhouse.warehouse.querying.catalog import Catalog
 from eigenhouse.warehouse.querying.metadata_views import has_recorded
 from eigenhouse.warehouse.storage.jobs import METADATA_PREFIX, JobKey
 from eigenhouse.warehouse.storage.store import Store
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from eigenhouse.warehouse.tables.schema import Table
 
 _MOST_NAMED = 5
 _MOST_SEARCHED = 20  # text columns, at a query each
 _TABLES = """
-    set enable_progress_bar = false;
     create table internal.saved as select model, "checkpoint", phase, step, ordinal from checkpoints;
     create table internal.aliases as from internal.model_aliases;
     create table internal.reach as from internal.log_reach;
@@ -68,51 +63,57 @@ class MetadataOutcome(Outcome):
 def match(store: Store, table: str) -> MetadataOutcome:
     """Describe how the stored table joins `checkpoints`, by the rule behind `checkpoint_metrics`."""
     catalog = Catalog(store)
-    snapshot = catalog.snapshot
-    others = {job.key for job in snapshot.manifests if job.key.model is None or has_recorded([job])}
-    others.discard(JobKey(None, None, METADATA_PREFIX + table.lower()))
-    catalog.snapshot = replace(
-        snapshot, manifests=[job for job in snapshot.manifests if job.key not in others]
-    )
+    own, snapshot = JobKey(None, None, METADATA_PREFIX + table.lower()), catalog.snapshot
+    results = [job for job in snapshot.manifests if job.key.model is not None and not has_recorded([job])]
+    catalog.snapshot = replace(snapshot, manifests=results + [j for j in snapshot.manifests if j.key == own])
     with catalog.connection as connection:
-        catalog.define(["internal.log_reach", table.lower()])
-        columns = catalog.own_tables[table.lower()].columns
-        names = [column.name for column in columns]
-        connection.execute(_TABLES)
-        within = ["checkpoint"] if "checkpoint" in names else ["phase", "step"] if "step" in names else []
-        keys = tuple(key for key in ("model", *within) if key in names)
-        if "phase" in keys and not _count(
-            connection, "internal.saved semi join internal.given using (phase)"
-        ):
-            keys = tuple(key for key in keys if key != "phase")  # it means something else, such as `eval`
+        connection.execute("set enable_progress_bar = false")
+        catalog.define(["internal.metadata_rows", table.lower()])
+        declared = catalog.own_tables[table.lower()]
+        names = [column.name for column in declared.columns]
+        keys = tuple(
+            key for key in ("model", "checkpoint" if "checkpoint" in names else "step") if key in names
+        )
         outcome = MetadataOutcome(table=table, keys=keys, n_rows=_count(connection, "internal.metadata_rows"))
         if "model" not in keys:
             outcome.remarks.append("No column names a model. Pass --model NAME, or --model-column COLUMN.")
-        if keys:
-            exact = f"internal.given semi join internal.saved using ({_listed(keys)})"
-            connection.execute(f"create table internal.exact as from {exact}")
-            outcome.n_matched = _count(connection, "internal.exact")
-            outcome.n_checkpoints = _count(
-                connection, "internal.saved semi join internal.named using (model)"
-            )
-            outcome.n_joined = _count(connection, "internal.reached")
-            outcome.remarks += [*_near_misses(connection, keys), *_repeats(connection, keys)]
-        if within and not _count(connection, "internal.metadata_rows where has_number"):
+        has_numbers = _count(connection, "internal.metadata_rows where has_number") > 0
+        if not has_numbers and set(keys) - {"model"}:
             outcome.remarks.append("No column holds numbers, so no checkpoint gets a value.")
-        elif "step" in keys:
-            outcome.remarks += [*_missed_steps(connection), *_early_ends(connection)]
-            if _count(connection, "internal.reach where is_one_ahead"):
-                outcome.remarks.append(
-                    "The log counts epochs from 0, and the checkpoints are taken to count from 1."
-                )
-        if not outcome.n_checkpoints and not ("model" in keys and outcome.n_matched):
-            # A W&B export has its runs under `Name`, and often a hyperparameter called `model`.
-            texts = islice((column.name for column in columns if column.type == "varchar"), _MOST_SEARCHED)
-            if better := next((name for name in texts if _names_models(connection, table, name)), None):
-                outcome.remarks.append(
-                    f"The column {better!r} names stored models. Give it to --model-column."
-                )
+        if results:
+            catalog.define(["internal.log_reach"])
+            _join(connection, outcome, declared, has_numbers=has_numbers)
     return outcome
+
+
+def _join(
+    connection: DuckDBPyConnection, outcome: MetadataOutcome, table: Table, *, has_numbers: bool
+) -> None:
+    """Fill in what the outcome says of the stored checkpoints."""
+    connection.execute(_TABLES)
+    # A `phase` that no checkpoint has means something else, such as `eval`.
+    if "step" in outcome.keys and _count(connection, "internal.saved semi join internal.given using (phase)"):
+        outcome.keys = (*outcome.keys[:-1], "phase", "step")
+    if keys := outcome.keys:
+        exact = f"internal.given semi join internal.saved using ({_listed(keys)})"
+        connection.execute(f"create table internal.exact as from {exact}")
+        outcome.n_matched = _count(connection, "internal.exact")
+        outcome.n_checkpoints = _count(connection, "internal.saved semi join internal.named using (model)")
+        outcome.n_joined = _count(connection, "internal.reached")
+        outcome.remarks += [*_near_misses(connection, keys), *_repeats(connection, keys)]
+    if has_numbers and "step" in keys:
+        outcome.remarks += [*_missed_steps(connection), *_early_ends(connection)]
+        if _count(connection, "internal.reach where is_one_ahead"):
+            outcome.remarks.append(
+                "The log counts epochs from 0, and the checkpoints are taken to count from 1."
+            )
+    if not outcome.n_checkpoints:
+        # A W&B export has its runs under `Name`, and often a hyperparameter called `model`.
+        for name in [column.name for column in table.columns if column.type == "varchar"][:_MOST_SEARCHED]:
+            is_stored = f"{quote_name(name)} in (select given from internal.aliases)"
+            if _count(connection, f"main.{quote_name(table.name)} where {is_stored}"):
+                outcome.remarks.append(f"The column {name!r} names stored models. Give it to --model-column.")
+                break
 
 
 def _listed(keys: tuple[str, ...]) -> str:
@@ -123,16 +124,7 @@ def _count(connection: DuckDBPyConnection, relation: str) -> int:
     return int(connection.execute(f"select count(*) from {relation}").fetchall()[0][0])
 
 
-def _names_models(connection: DuckDBPyConnection, table: str, column: str) -> bool:
-    rows = (
-        f"main.{quote_name(table)} as g semi join internal.aliases as a on g.{quote_name(column)} = a.given"
-    )
-    return _count(connection, rows) > 0
-
-
 def _near_misses(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
-    if not _count(connection, "internal.saved"):
-        return
     for depth, key in enumerate(key for key in keys if key != "step"):
         # A name is looked for among the checkpoints that agree on the keys before it.
         column, scope = quote_name(key), keys[:depth]
@@ -186,11 +178,8 @@ def _missed_steps(connection: DuckDBPyConnection) -> Iterator[str]:
             )
             return
     unphased = [m for m, _, _, step in misses if None not in (step, starts[m]) and starts[m] <= step]
-    if (
-        unphased
-        and any(phase for _, _, phase, _ in misses)
-        and not _count(connection, "internal.given semi join internal.saved using (model, phase)")
-    ):
+    names_phases = _count(connection, "internal.given semi join internal.saved using (model, phase)")
+    if unphased and any(phase for _, _, phase, _ in misses) and not names_phases:
         yield (
             f"{unphased[0]} has phases that the table does not name. Where steps restart between phases, a "
             "step alone joins nothing. Pass --phase, or add a checkpoint or phase column."
@@ -220,15 +209,11 @@ def _early_ends(connection: DuckDBPyConnection) -> Iterator[str]:
 
 
 def _repeats(connection: DuckDBPyConnection, keys: tuple[str, ...]) -> Iterator[str]:
-    if count := _count(
-        connection,
-        f"(select 1 from internal.exact where is_standing group by {_listed(keys)} having count(*) > 1)",
-    ):
-        instead = "model_settings leaves out values that disagree"
-        if keys != ("model",):
-            instead = (
-                "checkpoint_metrics takes the later row, unless a column such as split or seed parts them"
-            )
+    repeated = f"select 1 from internal.exact where is_standing group by {_listed(keys)} having count(*) > 1"
+    if count := _count(connection, f"({repeated})"):
+        instead = "checkpoint_metrics takes the later row, unless a column such as split or seed parts them"
+        if keys == ("model",):
+            instead = "model_settings leaves out values that disagree"
         yield (
             f"Several rows share their ({', '.join(keys)}) in {count} cases, so a join repeats results. "
             f"The view {instead}."
