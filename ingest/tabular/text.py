@@ -54,19 +54,16 @@ def as_text(content: bytes, path: Path) -> str:
 
 
 @contextmanager
-def for_duckdb(content: bytes) -> Iterator[tuple[Any, str]]:
-    """Yield a connection, and as SQL the name of a file that holds the text.
-
-    It is a copy, since the user's file may be packed, in another encoding, or growing.
-    """
-    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder, _database().cursor() as connection:
+def copy_for_duckdb(content: bytes) -> Iterator[str]:
+    """Yield, as SQL, the name of a copy. The user's file may be packed, in another encoding, or growing."""
+    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
         Path(folder, "text").write_bytes(content)
-        connection.execute("set enable_progress_bar = false")
-        yield connection, quote_text(glob.escape(f"{folder}/text"))
+        yield quote_text(glob.escape(f"{folder}/text"))
 
 
 @functools.cache  # starting one takes longer than reading most files
-def _database() -> Any:
+def database() -> Any:
+    """Return the database that reads files. Each read takes a cursor of its own."""
     import duckdb
 
     return duckdb.connect(config={"temp_directory": "", "enable_external_file_cache": False})

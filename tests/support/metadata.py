@@ -15,7 +15,7 @@ from eigenhouse.ingest.importers.metadata.table import build_table
 def read(content, name="f.csv", model=None, decimal=None):
     """Return the rows that a file would be stored as."""
     raw = read_table(content.encode() if isinstance(content, str) else content, Path(name))
-    return with_history(*build_table(raw, "t", model=model, key_columns={}, decimal=decimal))[1]
+    return with_history(build_table(raw, "t", model=model, key_columns={}, decimal=decimal)[1])
 
 
 def store_table(table, text, suffix="csv", **options):

@@ -62,7 +62,10 @@ def ingest_metadata(
     if model_from_path and any(one.model is None for one in files):
         raise EigenhouseError("--model-from-path needs several files or a glob. For one file, pass --model.")
     name = default if table is None else table
-    _check_table_name(name)
+    try:
+        check_table_name(name)
+    except EigenhouseError as error:
+        raise EigenhouseError(f"{error} Pass it with --table.") from error
     key = JobKey(None, None, METADATA_PREFIX + name.lower())
     key_columns = {"model": model_column, "checkpoint": checkpoint_column, "step": step_column}
     settings: dict[str, Any] = {"version": _VERSION, "table": name, "model": model, "keys": key_columns}
@@ -112,13 +115,6 @@ def _check_options(
         raise EigenhouseError(f"{given[0]} and {given[1]} both say where models come from. Give one.")
     if decimal is not None and decimal not in _DECIMAL_MARKS:
         raise EigenhouseError(f"--decimal cannot be {decimal!r}. {suggest(decimal, _DECIMAL_MARKS)}")
-
-
-def _check_table_name(name: str) -> None:
-    try:
-        check_table_name(name)
-    except EigenhouseError as error:
-        raise EigenhouseError(f"{error} Pass it with --table.") from error
 
 
 def _digest(files: list[LogFile]) -> str:

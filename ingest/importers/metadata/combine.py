@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from eigenhouse.ingest.basics.progress import log, some_names
 from eigenhouse.ingest.importers.metadata.files import SPLITS, LogFile
-from eigenhouse.ingest.importers.metadata.history import with_history
+from eigenhouse.ingest.importers.metadata.history import AFTER_TRAINING, with_history
 from eigenhouse.ingest.importers.metadata.printed import SCORE
 from eigenhouse.ingest.importers.metadata.table import KEYS, SQL_TYPES
 from eigenhouse.ingest.tabular.cells import check_size, plain_name
 from eigenhouse.ingest.tabular.text import NoRowsError
 from eigenhouse.warehouse.basics.names import check_name
+from eigenhouse.warehouse.querying.metadata_views import ABANDONED
 from eigenhouse.warehouse.tables.schema import Column, Table
 
 Built = tuple[Table, pa.Table]
@@ -24,33 +25,38 @@ Built = tuple[Table, pa.Table]
 def combine(files: Sequence[LogFile], build: Callable[[LogFile], Built]) -> Built:
     """Return the files' rows end to end. Columns match by name, and paths give the keys that a file lacks."""
     if len(files) == 1 and files[0].model is None:
-        return with_history(*build(files[0]))
-    built: dict[LogFile, Built] = {}
+        table, rows = build(files[0])
+        return declare([table], with_history(rows))
+    declared: list[Table] = []
+    tables: dict[LogFile, pa.Table] = {}
     with _saying_each_thing_once():
         for file in files:
             try:
-                built[file] = build(file)
+                table, tables[file] = build(file)
+                declared.append(table)
             except NoRowsError:
-                if not built and file is files[-1]:
+                if not tables and file is files[-1]:
                     raise
                 log.warning("%s has no values yet, and was left out.", file.path)
-            sizes = [rows.shape for _, rows in built.values()]
+            sizes = [rows.shape for rows in tables.values()]
             check_size(file.path, sum(n for n, _ in sizes), max((n for _, n in sizes), default=0))
-    built = _with_splits(built)
-    _say_whose_they_are({file: rows for file, (_, rows) in built.items()})
-    return with_history(*stack([(table, _with_keys(rows, file)) for file, (table, rows) in built.items()]))
+    _add_splits(tables)
+    _say_whose_they_are(tables)
+    parts = [_with_keys(rows, file) for file, rows in tables.items()]
+    return declare(declared, with_history(stacked(parts, declared[-1].name)))
 
 
-def stack(parts: Sequence[Built]) -> Built:
-    """Return tables end to end, with their columns matched by name."""
-    described = {c.name.lower(): c.description for table, _ in reversed(parts) for c in table.columns}
-    rows = _stacked([rows for _, rows in parts], parts[-1][0].name)
-    columns = tuple(
-        Column(field.name, SQL_TYPES[field.type], described.get(field.name.lower(), "From the path."))
-        for field in rows.schema
-    )
-    description = parts[0][0].description.removesuffix(".").removesuffix(" and more")
-    return Table(parts[-1][0].name, description + (" and more." if parts[1:] else "."), (), columns), rows
+def declare(parts: Sequence[Table], rows: pa.Table) -> Built:
+    """Return rows with their declaration. A column is described as in the first of `parts` that has it."""
+    described = {c.name.lower(): c.description for table in reversed(parts) for c in table.columns}
+    described[ABANDONED] = "The run went back to an earlier step after this row."
+    columns = []
+    for field in rows.schema:
+        name = field.name.lower()
+        text = described.get(name) or described.get(name.removesuffix(AFTER_TRAINING), "From the path.")
+        columns.append(Column(field.name, SQL_TYPES[field.type], text))
+    description = parts[0].description.removesuffix(".").removesuffix(" and more")
+    return Table(parts[-1].name, description + (" and more." if parts[1:] else "."), (), tuple(columns)), rows
 
 
 @contextmanager
@@ -78,10 +84,10 @@ def _with_keys(rows: pa.Table, file: LogFile) -> pa.Table:
     return rows
 
 
-def _with_splits(built: dict[LogFile, Built]) -> dict[LogFile, Built]:
+def _add_splits(tables: dict[LogFile, pa.Table]) -> None:
     """Keep a run's `train.csv` and `val.csv` apart where both have one score, such as `loss`."""
     splits, logged_in = {}, defaultdict(set)
-    for file, (_, rows) in built.items():
+    for file, rows in tables.items():
         words = [word for word in plain_name(file.path.stem).split("_") if word in SPLITS]
         names = [name.lower() for name in rows.column_names]
         if words and "step" in names and "split" not in names:
@@ -89,27 +95,21 @@ def _with_splits(built: dict[LogFile, Built]) -> dict[LogFile, Built]:
             model = rows["model"][0].as_py() if "model" in names else file.model
             for name in filter(SCORE.search, names):
                 logged_in[model, name].add(words[-1])
-    if all(len(words) == 1 for words in logged_in.values()):
-        return built
-    log.info("The split is read from the files' names.")
-    for file, split in splits.items():
-        table, rows = built[file]
-        built[file] = table, rows.append_column("split", pa.repeat(split, len(rows)))
-    return built
+    if any(len(words) > 1 for words in logged_in.values()):
+        log.info("The split is read from the files' names.")
+        for file, split in splits.items():
+            tables[file] = tables[file].append_column("split", pa.repeat(split, len(tables[file])))
 
 
 def _say_whose_they_are(tables: dict[LogFile, pa.Table]) -> None:
     files_of: dict[str | None, list[LogFile]] = defaultdict(list)
     for file, rows in tables.items():
         names = pc.unique(rows["model"]).to_pylist() if "model" in rows.column_names else [file.model]
-        is_log = {"checkpoint", "split"}.isdisjoint(
-            _with_keys(rows, file).column_names
-        ) and not file.subfolder
-        for name in names if is_log else ():
-            files_of[name].append(file)
-    if named := [
-        file.model for file, rows in tables.items() if file.model and "model" not in rows.column_names
-    ]:
+        if not file.subfolder and {"checkpoint", "split"}.isdisjoint(_with_keys(rows, file).column_names):
+            for name in names:
+                files_of[name].append(file)
+    named = [file.model for file, rows in tables.items() if file.model and "model" not in rows.column_names]
+    if named:
         log.info("Models are named after the files' paths: %s.", some_names(list(dict.fromkeys(named))))
     if shared := [name for name, files in files_of.items() if len(files) > 1]:
         files = files_of[shared[0]]
@@ -124,7 +124,8 @@ def _say_whose_they_are(tables: dict[LogFile, pa.Table]) -> None:
         )
 
 
-def _stacked(parts: list[pa.Table], table: str) -> pa.Table:
+def stacked(parts: list[pa.Table], table: str) -> pa.Table:
+    """Return tables end to end, with their columns matched by name."""
     spellings: dict[str, str] = {key: key for key in KEYS if any(key in part.column_names for part in parts)}
     found: dict[str, dict[int, pa.ChunkedArray]] = defaultdict(dict)
     for number, part in enumerate(parts):

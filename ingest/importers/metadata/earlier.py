@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from eigenhouse.ingest.basics.progress import log, some_names
-from eigenhouse.ingest.importers.metadata.combine import Built, stack
+from eigenhouse.ingest.importers.metadata.combine import Built, declare, stacked
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.storage.jobs import Memo, fingerprint
 from eigenhouse.warehouse.writing import Manifest, Store
@@ -78,8 +78,8 @@ def add_to_stored(
     log.info("%s keeps %d rows from earlier commands. --replace would drop them.", declared.name, len(kept))
     if models := sorted(filter(None, set(map(_model, replaced)))):
         log.warning("%s no longer has its earlier rows for %s.", declared.name, some_names(models))
-    table = stack([(declared, kept), (built[0], _keeping_numbers_apart(built[1], kept))])
-    return table, [*staying, reading._replace(parts=sorted(new_parts))]
+    rows = stacked([kept, _keeping_numbers_apart(built[1], kept)], built[0].name)
+    return declare([declared, built[0]], rows), [*staying, reading._replace(parts=sorted(new_parts))]
 
 
 def _parts(rows: pa.Table) -> pa.ChunkedArray:

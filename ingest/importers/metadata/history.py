@@ -1,7 +1,5 @@
 """What the order of a log's rows says: which are one step, and which a run went back on."""
 
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +7,7 @@ from numpy.typing import NDArray
 
 from eigenhouse.ingest.basics.progress import log
 from eigenhouse.warehouse.querying.metadata_views import ABANDONED, is_measured
-from eigenhouse.warehouse.tables.schema import Column, Table
+from eigenhouse.warehouse.tables.schema import Column
 
 AFTER_TRAINING = "_after_training"
 _NUMBERS = (pa.int64(), pa.float64())
@@ -17,37 +15,30 @@ _SUMMARY = "train_runtime"  # which the Trainer logs once, when training ends
 _PLACE = "\n"  # a row's place in the log, under a name that no column has
 
 
-def with_history(declared: Table, rows: pa.Table) -> tuple[Table, pa.Table]:
+def with_history(rows: pa.Table) -> pa.Table:
     """Merge the rows of one step where no value is lost, and mark those of abandoned branches."""
-    if "step" not in rows.column_names or (ABANDONED not in rows.column_names and _ascend(rows["step"])):
-        return declared, rows
-    keys = [c.name for c in declared.columns if not is_measured(c) and c.name not in ("step", ABANDONED)]
+    if "step" not in rows.column_names:
+        return rows
+    steps, is_marked = rows["step"].fill_null(0).to_numpy(), ABANDONED in rows.column_names
+    if not is_marked and (np.diff(steps) > 0).all():
+        return rows
+    others = [name for name in rows.column_names if name not in ("step", ABANDONED)]
+    keys = [name for name in others if not is_measured(Column(name, "varchar", ""))]
     rows = rows.append_column(_PLACE, pa.arange(0, len(rows)))
     stepped = rows.select([*keys, _PLACE]).filter(rows["step"].is_valid())
     # The column of nulls gives `group_by` something to group on when the log has no keys.
     runs = stepped.append_column("\t", pa.nulls(len(stepped))).group_by([*keys, "\t"], use_threads=False)
-    steps, is_settled = rows["step"].fill_null(0).to_numpy(), np.ones(len(rows), bool)
-    parts = []
+    is_settled, parts = np.ones(len(rows), bool), []
     for members in runs.aggregate([(_PLACE, "list")])[f"{_PLACE}_list"]:
         own = members.values.to_numpy()
-        if ABANDONED in rows.column_names or (np.diff(steps[own]) <= 0).any():
+        if is_marked or (np.diff(steps[own]) <= 0).any():
             is_settled[own] = False
             parts.append(_one_run(rows.take(own), keys))
     rows = pa.concat_tables([rows.filter(is_settled), *parts], promote_options="default")
     rows = rows.sort_by(_PLACE).drop_columns(_PLACE)
     if ABANDONED in rows.column_names and not pc.any(rows[ABANDONED]).as_py():
         rows = rows.drop_columns(ABANDONED)
-    known = {column.name: column for column in declared.columns}
-    known[ABANDONED] = Column(ABANDONED, "boolean", "The run went back to an earlier step after this row.")
-    columns = (
-        known.get(name) or replace(known[name.removesuffix(AFTER_TRAINING)], name=name)
-        for name in rows.column_names
-    )
-    return replace(declared, columns=tuple(columns)), rows
-
-
-def _ascend(steps: pa.ChunkedArray) -> bool:
-    return not steps.null_count and pc.all(pc.less(steps[:-1], steps[1:]), min_count=0).as_py()
+    return rows
 
 
 def _one_run(rows: pa.Table, keys: list[str]) -> pa.Table:

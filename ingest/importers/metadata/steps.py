@@ -1,7 +1,6 @@
 """Which of a log's counts is the one in its checkpoints' names."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +15,16 @@ from eigenhouse.warehouse.writing import Store, labels_of
 _OTHER_COUNTS = ("epoch", "tokens", "tokens_seen", "total_tokens", "consumed_tokens", "num_input_tokens_seen")
 _MOST_MODELS = 20  # whose checkpoints are looked at
 
-
-class Saved(NamedTuple):
-    """The steps of some models' checkpoints, and whether their names say that they are steps."""
-
-    steps: Sequence[int] = ()
-    are_steps: bool = False
+SavedSteps = list[tuple[int, str | None]]  # each checkpoint's step, and what its name says that it counts
 
 
-def saved_steps(store: Store, models: Sequence[str]) -> Saved:
+def saved_steps(store: Store, models: Sequence[str]) -> SavedSteps:
     """Return the checkpoints that are joined by step. Those named by epoch are joined by the log's epochs."""
     named = [item for model in models[:_MOST_MODELS] for item in labels_of(store, model).step_of.items()]
-    kept = [(unit, step) for name, step in named if (unit := unit_of_name(name)) != "epochs"]
-    return Saved(sorted({step for _, step in kept}), any(unit == "steps" for unit, _ in kept))
+    return [(step, unit) for name, step in named if (unit := unit_of_name(name)) != "epochs"]
 
 
-def choose_step(default: Cells, columns: list[Cells], saved: Callable[[], Saved]) -> Cells:
+def choose_step(default: Cells, columns: list[Cells], saved: Callable[[], SavedSteps]) -> Cells:
     """Return the column to join on. `default` is the best by name alone."""
     others = [c for c in columns if c is not default and plain_name(c.name) in (*STEP_NAMES, *_OTHER_COUNTS)]
     counts = {c: n for c in (default, *others) if others and (n := _counts(c)) is not None}
@@ -47,8 +40,8 @@ def choose_step(default: Cells, columns: list[Cells], saved: Callable[[], Saved]
     ends = {c: int(np.nanmax(n)) for c, n in counts.items()}
     rivals = [c for n, c in enumerate(ends) if all(abs(ends[c] - ends[b]) > 1 for b in list(ends)[:n])]
     of_steps = [c for c in rivals if plain_name(c.name) in STEP_NAMES]
-    steps, are_steps = saved() if rivals[1:] else Saved()
-    if steps:
+    if rivals[1:] and (checkpoints := saved()):
+        steps, are_steps = sorted(dict(checkpoints)), any(unit == "steps" for _, unit in checkpoints)
         # A log ends near the run's last checkpoint: less than the widest gap between two away from it.
         gap = max(np.diff([0, *steps]))
         near = [c for c in rivals if abs(ends[c] + 0.5 - steps[-1]) < gap]

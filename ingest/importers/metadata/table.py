@@ -15,7 +15,7 @@ from eigenhouse.ingest.importers.metadata.formats import RawTable
 from eigenhouse.ingest.importers.metadata.inference import clean_text, decimal_mark, infer, unwrapped
 from eigenhouse.ingest.importers.metadata.keys import find_keys
 from eigenhouse.ingest.importers.metadata.reshape import reshape
-from eigenhouse.ingest.importers.metadata.steps import Saved, choose_step
+from eigenhouse.ingest.importers.metadata.steps import SavedSteps, choose_step
 from eigenhouse.ingest.tabular.cells import Cells, plain_name, whole_numbers
 from eigenhouse.ingest.tabular.text import NoRowsError
 from eigenhouse.warehouse.basics.errors import EigenhouseError
@@ -42,7 +42,7 @@ def build_table(
     key_columns: Mapping[str, str | None],
     decimal: str | None,
     phase: str | None = None,
-    saved: Callable[[Sequence[str]], Saved] = lambda models: Saved(),
+    saved: Callable[[Sequence[str]], SavedSteps] = lambda models: [],
 ) -> tuple[Table, pa.Table]:
     """Return a metadata table's declaration and rows. `saved` gives the steps of models' checkpoints."""
     columns = reshape(raw.columns if raw.typed else [*map(unwrapped, raw.columns)])
