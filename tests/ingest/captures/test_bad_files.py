@@ -41,23 +41,28 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("cause", DAMAGE)
-def test_a_bad_head_is_a_recorded_gap(tmp_path, cli, cause):
-    folder = write_model(tmp_path / "m", layers=[0])
-    path = folder / "l00h01k" / "data.parquet"
-    if isinstance(DAMAGE[cause], bytes):
-        path.write_bytes(DAMAGE[cause])
-    else:
-        write_head(folder, "l00h01k", DAMAGE[cause])
-    ran = cli("ingest", "captures", folder)
+def test_a_bad_head_is_a_recorded_gap(tmp_path, cli):
+    """Each layer has one head with one kind of damage."""
+    folder = write_model(tmp_path / "m", layers=range(len(DAMAGE)), state=False)
+    heads = [f"l{layer:02d}h01k" for layer in range(len(DAMAGE))]
+    for head, damage in zip(heads, DAMAGE.values(), strict=True):
+        if isinstance(damage, bytes):
+            (folder / head / "data.parquet").write_bytes(damage)
+        else:
+            write_head(folder, head, damage)
+    ran = cli("ingest", "captures", folder, "--n-heads", 4, "--n-kv-heads", 2)
     assert ran.code == 1
-    assert str(path) in ran.err and cause in ran.err
-    ((stored, paired, (gap,)),) = fetch("""
-        select (select count(*) from head_position), (select list(distinct kv_head) from qk_pca),
-            (select list(message) from warnings where kind = 'gap')
+    ((stored, paired, gaps),) = fetch("""
+        select (select histogram(layer) from head_position),
+            (select list(distinct (layer, kv_head)) from qk_pca),
+            (select list(message order by message) from warnings where kind = 'gap')
     """)
-    assert (stored, paired) == (5, [0])
-    assert cause in gap
+    assert stored == dict.fromkeys(range(len(DAMAGE)), 5)
+    assert sorted(paired) == [(layer, 0) for layer in range(len(DAMAGE))]
+    for head, cause, gap in zip(heads, DAMAGE, gaps, strict=True):
+        path = str(folder / head / "data.parquet")
+        assert any(path in line and cause in line for line in ran.err.splitlines()), cause
+        assert gap.startswith(head) and cause in gap
 
 
 def test_a_gap_fails_until_it_is_mended(tmp_path):

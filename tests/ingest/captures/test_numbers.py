@@ -12,15 +12,18 @@ from threadpoolctl import threadpool_info
 from eigenhouse.ingest import ingest_captures
 from eigenhouse.ingest.importers.captures import backends, vectors
 from tests.support.captures import CONTEXT, WIDTH, head_rows, write_head, write_model
-from tests.support.rows import fetch
+from tests.support.rows import fetch, querying
 
 
 def numbers(probe):
     """Every measurement of a probe, in a fixed order."""
     rest = f"where probe = '{probe}' order by layer, head"
-    heads = fetch(f"select * exclude (model, checkpoint, probe, kind) from head_pca {rest}, kind, pca_dim")
-    pairs = fetch(f"select * exclude (model, checkpoint, probe, uses_rope) from qk_pca {rest}, pc")
-    return np.concatenate([np.ravel(heads), np.ravel(pairs)])
+    with querying() as query:
+        heads = query(
+            f"select * exclude (model, checkpoint, probe, kind) from head_pca {rest}, kind, pca_dim"
+        )
+        pairs = query(f"select * exclude (model, checkpoint, probe, uses_rope) from qk_pca {rest}, pc")
+        return np.concatenate([np.ravel(heads.fetchall()), np.ravel(pairs.fetchall())])
 
 
 def joint(queries, keys, like=None):
@@ -106,8 +109,9 @@ def test_the_backends_agree(tmp_path, offset):
     folder = write_model(tmp_path / "m", layers=[0], offset=offset)
     for backend in ("moments", "sklearn", "torch"):
         ingest_captures(folder, probe=backend, backend=backend, device="cpu")
+    streamed = numbers("moments")
     for backend in ("sklearn", "torch"):
-        np.testing.assert_allclose(numbers(backend), numbers("moments"), atol=1e-5, rtol=0)
+        np.testing.assert_allclose(numbers(backend), streamed, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("max_samples", [None, 100])

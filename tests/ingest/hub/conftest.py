@@ -1,6 +1,20 @@
+import shutil
+
 import pytest
 
 from tests.support.model_hub import serving, skip_waits
+from tests.support.models import save_model
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("saved"))
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    """A model with its tokenizer, which a test may change."""
+    return shutil.copytree(saved, tmp_path / "model")
 
 
 @pytest.fixture

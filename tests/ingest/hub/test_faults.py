@@ -6,11 +6,11 @@ from unittest.mock import Mock
 import pytest
 from huggingface_hub import constants
 
+from eigenhouse.ingest import ingest_model
 from eigenhouse.ingest.sources import hub_access
 from eigenhouse.ingest.sources.hub_access import RETRY_WAITS, Repo, ask_hub
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.model_hub import CUT, DROP
-from tests.support.models import save_model
 from tests.support.rows import fetch
 
 INGEST = ("ingest", "model", "lab/tiny", "--only", "weights")
@@ -18,9 +18,8 @@ FILE = "model.safetensors"
 
 
 @pytest.fixture(autouse=True)
-def folder(hub, tmp_path):
-    hub.push(save_model(tmp_path / "model", tokenizer=False))
-    return tmp_path / "model"
+def pushed(hub, folder):
+    hub.push(folder)
 
 
 @pytest.mark.parametrize("subject", ["info", FILE])
@@ -29,7 +28,7 @@ def test_passing_faults_are_retried(hub, folder, cli, subject, fault):
     hub.faults[subject] = [fault] * 3
     assert cli(*INGEST).code == 0
     assert hub.faults[subject] == []
-    cli("ingest", "model", folder, "--only", "weights")
+    ingest_model(folder, only="weights")
     assert fetch("select count(*), count(distinct weights_hash) from checkpoints") == [(2, 1)]
 
 

@@ -15,11 +15,6 @@ SPECTRA = "select matrix, layer, head, singular_values from weight_spectra where
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return save_model(tmp_path / "model")
-
-
-@pytest.fixture
 def sharded(tmp_path):
     tiny_model().save_pretrained(tmp_path / "sharded", max_shard_size="100KB")
     return tmp_path / "sharded"

@@ -12,7 +12,7 @@ from eigenhouse.ingest import ingest_captures, ingest_results
 from eigenhouse.warehouse import export_correlations, export_qk
 from eigenhouse.warehouse.exports.csv_files import cell_to_name, name_to_cell
 from tests.support.captures import CONTEXT, WIDTH, head_rows, write_head, write_model
-from tests.support.rows import fetch, put
+from tests.support.rows import fetch, put, querying
 
 HEAD_COLUMNS = "layer, head, kind, pca_dim, correlation, p_value, explained_variance_ratio"
 JOINT_COLUMNS = "model, checkpoint, layer, head, pc, explained_variance, r_q, r_k"
@@ -32,14 +32,15 @@ def test_export_then_import_gives_the_same_rows(tmp_path, cli):
     assert cli("export", "correlations", "--out", out).code == 0
     assert cli("export", "qk", "--out", out / "qk.csv").code == 0
     assert cli("ingest", "results", out, "-w", other, "--probe", "captured", "--n-layers", 3).code == 0
-    for query in (
-        f"select model, checkpoint, {HEAD_COLUMNS} from head_pca order by all",
-        f"select {JOINT_COLUMNS} from qk_pca order by all",
-        "select layer, head, head_type from head_taxonomy order by all",
-        "select depth_bin, n_heads, round(mean_r_q, 12) from position_by_depth",
-    ):
-        assert fetch(query, other) == fetch(query) != []
-    assert fetch("select count(*) - count(correlation) from head_pca", other) == [(WIDTH,)]
+    with querying() as ours, querying(other) as theirs:
+        for query in (
+            f"select model, checkpoint, {HEAD_COLUMNS} from head_pca order by all",
+            f"select {JOINT_COLUMNS} from qk_pca order by all",
+            "select layer, head, head_type from head_taxonomy order by all",
+            "select depth_bin, n_heads, round(mean_r_q, 12) from position_by_depth",
+        ):
+            assert theirs(query).fetchall() == ours(query).fetchall() != []
+        assert theirs("select count(*) - count(correlation) from head_pca").fetchall() == [(WIDTH,)]
     again = export_correlations(tmp_path / "again", warehouse=other)
     assert (again / "correlations.csv").read_bytes() == (out / "correlations.csv").read_bytes()
 

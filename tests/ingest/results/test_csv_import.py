@@ -12,7 +12,7 @@ from eigenhouse.ingest import ingest_captures, ingest_results
 from eigenhouse.ingest.importers.results.csv_rows import read_results
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.captures import write_model
-from tests.support.rows import fetch
+from tests.support.rows import fetch, querying
 
 HEADER = "layer,head,kind,pca_dim,correlation,p_value,explained_variance_ratio"
 CLEAN = f"{HEADER}\n1,2,q,0,-0.125,7.5e-11,0.5\n1,2,q,1,0.25,0.001,0.375\n12,0,k,0,,,\n"
@@ -69,8 +69,9 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_reads_the_same(tmp_path, form):
     ingest_results(save(tmp_path, SAME[form]))
-    assert fetch(f"select {HEADER} from head_pca order by all") == ROWS
-    assert fetch("select model, checkpoint, probe from probes") == [("m", "main", "imported")]
+    with querying() as query:
+        assert query(f"select {HEADER} from head_pca order by all").fetchall() == ROWS
+        assert query("select model, checkpoint, probe from probes").fetchall() == [("m", "main", "imported")]
 
 
 BAD = {
