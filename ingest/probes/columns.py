@@ -9,7 +9,6 @@ from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 
 Turns = list[dict[str, Any]]
 Renderer = Callable[[Turns], str]
-Row = Mapping[str, Any]
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(ids?|u?uid|guid|idx|index|key|hash|sha\d*|md5|url|path|file_?name))$|[a-z]I[dD]$"
@@ -18,7 +17,7 @@ _ONE_WORD = re.compile(r"[!-~]{1,100}")
 _ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's words
 
 
-def choose_column(rows: Sequence[Row], given: str | None, dataset: str) -> str:
+def choose_column(rows: Sequence[Mapping[str, Any]], given: str | None, dataset: str) -> str:
     """Return the column that was asked for, or `text`, or else the only one that could be the text."""
     wanted, row = given or "text", rows[0]
     alike = [wanted] if wanted in row else [name for name in row if plain_name(name) == plain_name(wanted)]
@@ -29,7 +28,7 @@ def choose_column(rows: Sequence[Row], given: str | None, dataset: str) -> str:
             f"{dataset} was read as one column, {next(iter(row))!r}. Give --dataset the file itself, "
             "or save it with commas."
         )
-    strings = string_columns(row)
+    strings = [name for name, value in row.items() if isinstance(value, str | None)]
     chats = [name for name, value in row.items() if turns_of(value)]
     if given is not None:
         return choose(strings + chats or list(row), given, "text", dataset, "column")
@@ -43,10 +42,6 @@ def choose_column(rows: Sequence[Row], given: str | None, dataset: str) -> str:
             f"{suggest('text', row)}"
         )
     return choose(texts or list(row), None, "text", dataset, "column")
-
-
-def string_columns(row: Row) -> list[str]:
-    return [name for name, value in row.items() if isinstance(value, str | None)]
 
 
 def choose(names: list[str], given: str | None, usual: str, dataset: str, what: str) -> str:
@@ -80,9 +75,8 @@ def _holds_ids(name: str, values: list[str]) -> bool:
     if not all(map(_ONE_WORD.fullmatch, values)):
         return bool(_ID_NAME.search(name)) and not any(" " in value for value in values)
     # A sum such as `12+7=19` is text, though it is one word with digits.
-    return bool(
-        _ID_NAME.search(name) or (values and all(re.fullmatch(r"(?=.*\d)[\w.:/#-]+", v) for v in values))
-    )
+    are_codes = bool(values) and all(re.fullmatch(r"(?=.*\d)[\w.:/#-]+", value) for value in values)
+    return are_codes or bool(_ID_NAME.search(name))
 
 
 def _holds_labels(values: list[str]) -> bool:

@@ -10,7 +10,7 @@ import itertools
 import logging
 import lzma
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,12 @@ def read_documents(
         "Check that the file is whole and valid." if one_file else "Check --dataset and --dataset-config."
     )
     with explained(f"Cannot read the dataset {name}", remedy):
-        first, rest = first_rows(probe, options)
-        if not first:
+        splits = _open_splits(probe, options)
+        rest = iter(splits[choose(list(splits), options.dataset_split, "train", name, "split")])
+        if not (first := list(itertools.islice(rest, 1))):
             return
+        if options.dataset_column is None and "text" not in first[0]:
+            first += itertools.islice(rest, _SAMPLE_ROWS - 1)  # enough rows to choose a column by
         chose(column := choose_column(first, options.dataset_column, name))
         if options.dataset_column is None and plain_name(column) != "text":
             log.info("Probing with the column %r of %s. --dataset-column chooses another.", column, name)
@@ -68,16 +71,6 @@ def read_documents(
             document = (document or "").replace("\ufeff", "").replace("\r\n", "\n")
             if document.strip():
                 yield document
-
-
-def first_rows(probe: ProbeInput, options: ProbeOptions) -> tuple[list[dict[str, Any]], Rows]:
-    """Return enough rows of the chosen split to choose a column by, and the rest."""
-    splits = _open_splits(probe, options)
-    rows = iter(splits[choose(list(splits), options.dataset_split, "train", probe.identity.source, "split")])
-    first = list(itertools.islice(rows, 1))
-    if first and options.dataset_column is None and "text" not in first[0]:
-        first += itertools.islice(rows, _SAMPLE_ROWS - 1)
-    return first, rows
 
 
 def _open_splits(probe: ProbeInput, options: ProbeOptions) -> dict[str, Rows]:
@@ -128,9 +121,8 @@ def _check_first_record(path: Path) -> None:
 def _sheet_rows(path: Path, column: str) -> Rows:
     # Not through `datasets`: its reader shifts columns after a trailing comma, and drops a text such as "NA".
     text = as_text(read_bytes(path), path)
-    sheet = read_rows(
-        text, path, find_header(text, path, lambda names: plain_name(column) in names), pad=True
-    )
+    header = find_header(text, path, lambda names: plain_name(column) in names)
+    sheet = read_rows(text, path, header, pad=True)
     for row in zip(*(cells.values for cells in sheet), strict=True):
         yield {cells.name: cell.as_py() for cells, cell in zip(sheet, row, strict=True)}
 
@@ -154,21 +146,16 @@ def _quiet_datasets() -> Iterator[Any]:
     """Yield `datasets`, quiet, and not reporting each read, even of a local file, to a download counter."""
     import datasets
 
-    level, counted = datasets.logging.get_verbosity(), datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
-    had_bars = not datasets.are_progress_bars_disabled()
     # A streamed read retries for up to twenty minutes, and only this logger says so.
-    retries = logging.getLogger("datasets.utils.file_utils")
-    retries_level = retries.level
-    retries.setLevel(retries.getEffectiveLevel())
-    datasets.logging.set_verbosity(logging.CRITICAL)
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    if had_bars:
-        datasets.disable_progress_bars()
-    try:
+    retries, config = logging.getLogger("datasets.utils.file_utils"), datasets.config
+    with ExitStack() as undo:
+        undo.callback(retries.setLevel, retries.level)
+        retries.setLevel(retries.getEffectiveLevel())
+        undo.callback(datasets.logging.set_verbosity, datasets.logging.get_verbosity())
+        datasets.logging.set_verbosity(logging.CRITICAL)
+        undo.callback(setattr, config, "HF_UPDATE_DOWNLOAD_COUNTS", config.HF_UPDATE_DOWNLOAD_COUNTS)
+        config.HF_UPDATE_DOWNLOAD_COUNTS = False
+        if not datasets.are_progress_bars_disabled():
+            undo.callback(datasets.enable_progress_bars)
+            datasets.disable_progress_bars()
         yield datasets
-    finally:
-        datasets.logging.set_verbosity(level)
-        retries.setLevel(retries_level)
-        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted
-        if had_bars:
-            datasets.enable_progress_bars()

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from eigenhouse.ingest.basics.options import ProbeOptions
+from eigenhouse.ingest.probes.identity import INPUTS
 
 MAX_CARRIED_BYTES = 8 * 2**20
-_INPUTS = ("text", "token_ids", "dataset", "task", "layout")
+_INPUTS = (*INPUTS, "layout")
 _Options = TypeVar("_Options", bound=ProbeOptions)
 
 

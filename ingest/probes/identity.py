@@ -10,9 +10,11 @@ from pathlib import Path
 
 from eigenhouse.ingest.basics.options import ProbeOptions
 from eigenhouse.ingest.sources.hashing import file_hash
+from eigenhouse.ingest.sources.hub_access import Repo, dataset_commit
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.storage.jobs import fingerprint
 
+INPUTS = ("text", "token_ids", "dataset", "task")  # the options that can name a file
 DEFAULT_CONTEXT = 512
 DEFAULT_SEQUENCES = 16
 PATTERN_TOKENS = 64  # of a sequence, which the analyzer `patterns` keeps
@@ -56,7 +58,7 @@ def locate_probe(options: ProbeOptions) -> ProbeInput:
         stem = path.name if path.is_dir() else Path(_DATA_SUFFIX.sub(r"\1", path.name)).stem
         source, content = str(path), _hash_path(path)
     elif options.dataset is not None:
-        content = commit = _hub_commit(options.dataset)
+        content = commit = dataset_commit(Repo(options.dataset, kind="dataset"))
         stem, source = options.dataset.rpartition("/")[2], options.dataset
     elif options.repeated_tokens:
         stem, source, content = "repeated", "repeated random tokens", "repeated"
@@ -111,34 +113,19 @@ def data_format(path: Path) -> str | None:
 
 
 def _local_path(options: ProbeOptions) -> Path | None:
-    inputs = {"--text": options.text, "--token-ids": options.token_ids, "--dataset": options.dataset}
-    for flag, given in (inputs | {"--task": options.task}).items():
-        if given is None:
-            continue
-        if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-            raise EigenhouseError(
-                f"{flag} takes a path, and was given {given!r:.60}. Save it to a file first."
-            )
-        path = Path(os.path.abspath(os.path.expanduser(given)))
-        if os.path.isfile(path) or (flag == "--dataset" and os.path.isdir(path)):
-            return path
-        if (
-            flag == "--dataset"
-            and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(given))
-            and not data_format(path)
-        ):
-            return None
-        problem = "is not a regular file" if os.path.exists(path) else "does not exist"
-        raise EigenhouseError(f"{flag} names {str(path)[:300]}, which {problem}. Give the path of a file.")
-    return None
-
-
-def _hub_commit(dataset: str) -> str:
-    from huggingface_hub import HfApi
-
-    from eigenhouse.ingest.sources.hub_access import Repo, ask_hub
-
-    return str(ask_hub(Repo(dataset, None, kind="dataset"), lambda: HfApi().dataset_info(dataset)).sha)
+    name = next((name for name in INPUTS if getattr(options, name) is not None), None)
+    if name is None:
+        return None
+    given, flag = getattr(options, name), f"--{name.replace('_', '-')}"
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise EigenhouseError(f"{flag} takes a path, and was given {given!r:.60}. Save it to a file first.")
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if os.path.isfile(path) or (name == "dataset" and os.path.isdir(path)):
+        return path
+    if name == "dataset" and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(given)) and not data_format(path):
+        return None
+    problem = "is not a regular file" if os.path.exists(path) else "does not exist"
+    raise EigenhouseError(f"{flag} names {str(path)[:300]}, which {problem}. Give the path of a file.")
 
 
 def _hash_path(path: Path) -> str:

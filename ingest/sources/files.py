@@ -128,11 +128,7 @@ def require_weight_files(names: Sequence[str], origin: str, choice: str | None =
             f"{origin} has no weights file ({', '.join(WEIGHT_SUFFIXES)}). Give the folder that holds one, "
             "or use `eigenhouse ingest sweep` for a folder of checkpoints."
         )
-    if (
-        choice is not None
-        and choice.partition(":")[0].endswith(WEIGHT_SUFFIXES)
-        and key_in(names, choice) == choice
-    ):
+    if choice and choice.partition(":")[0].endswith(WEIGHT_SUFFIXES) and _chosen_set(names, choice) is None:
         raise EigenhouseError(
             f"{origin} has no set of weights called {choice!r}. {suggest(choice, _sets(names))}"
         )
@@ -203,7 +199,9 @@ def own_configs(found: Sequence[str]) -> list[str]:
     """Return the files in which the format of a set of weights may keep its config, besides config.json."""
     if is_distributed(found):
         return [found[0][: found[0].rfind("/") + 1] + name for name in _MEGATRON_CONFIGS]
-    return list(_LITGPT_CONFIGS) if is_litgpt(found) else ["params.json"] if _is_native(found) else []
+    if found and found[0].startswith("consolidated"):  # Meta's or Mistral's own format
+        return ["params.json"]
+    return list(_LITGPT_CONFIGS) if is_litgpt(found) else []
 
 
 def is_runnable(names: Sequence[str], choice: str | None = None) -> bool:
@@ -219,11 +217,6 @@ def config_in(folder: Path) -> dict[str, Any]:
         if (folder / "config.json").stat().st_size <= MAX_CONFIG_BYTES:
             return read_document(folder / "config.json")
     return {}
-
-
-def _is_native(found: Sequence[str]) -> bool:
-    """Return whether the files are in Meta's or Mistral's own format."""
-    return bool(found) and found[0].startswith("consolidated")
 
 
 def _holds_weights(name: str, suffixes: Sequence[str] = WEIGHT_SUFFIXES) -> bool:

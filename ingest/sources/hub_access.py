@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +24,8 @@ RETRY_WAITS = (1.0, 2.0, 4.0, 8.0, 16.0)
 FIRST_ANSWER_SECONDS = 15.0
 _ANSWER_SECONDS = 120.0
 _LONGEST_WAIT = 330.0  # the Hub counts requests over five minutes
+# A transfer that was cut short has no class of its own, over HTTP or from hf_xet.
+_CUT_SHORT = re.compile("Consistency check failed|File reconstruction error|CAS Client Error|Data integrity")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 # Until an endpoint has answered, a failure to connect means "no network", which should be said at once.
@@ -71,6 +74,15 @@ def ask_hub(repo: Repo, question: Callable[[], T]) -> T:
                 return answer
 
 
+def dataset_commit(repo: Repo) -> str:
+    """Return the commit that a dataset's revision stands for."""
+    from huggingface_hub import HfApi
+
+    return str(
+        ask_hub(repo, lambda: HfApi().dataset_info(repo.id, revision=repo.revision, expand=["sha"])).sha
+    )
+
+
 def download(repo: Repo, name: str, commit: str, *, cache: Path | None = None, show: bool = False) -> Path:
     """Return a file's local path. Resuming and retrying are left to huggingface_hub."""
     from huggingface_hub import hf_hub_download
@@ -95,14 +107,7 @@ def _explaining(repo: Repo) -> Iterator[None]:
     except Exception as raised:
         # A download reports any failure to reach its file as "not in the cache", with the true cause.
         error = (raised.__cause__ or raised) if isinstance(raised, errors.LocalEntryNotFoundError) else raised
-        # A transfer that was cut short has no class of its own, over HTTP or from hf_xet.
-        signs = (
-            "Consistency check failed",
-            "File reconstruction error",
-            "CAS Client Error",
-            "Data integrity",
-        )
-        is_cut = any(sign in str(error) for sign in signs) or type(error).__module__ == "hf_xet"
+        is_cut = _CUT_SHORT.search(str(error)) or type(error).__module__ == "hf_xet"
         if is_cut or isinstance(error, (_http().HTTPError, ConnectionError, TimeoutError, *own)):
             raise _explain(repo, error) from raised
         raise

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eigenhouse.ingest.basics.progress import log
 from eigenhouse.ingest.sources.hashing import file_hash
-from eigenhouse.ingest.sources.hub_access import HubUnreachable, Repo, ask_hub, download
+from eigenhouse.ingest.sources.hub_access import HubUnreachable, Repo, ask_hub, dataset_commit, download
 from eigenhouse.ingest.sources.locate import local_path
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.files import read_document, write_document
@@ -99,9 +99,8 @@ def _locate_on_hub(repo: Repo) -> HubDataset:
     with suppress(OSError, EigenhouseError, KeyError):
         noted = read_document(note)
         known = HubDataset(repo.id, noted["commit"], repo, noted["files"])
-    api = HfApi()
     try:
-        commit = ask_hub(repo, lambda: api.dataset_info(repo.id, revision=repo.revision, expand=["sha"])).sha
+        commit = dataset_commit(repo)
     except HubUnreachable:
         if known is None:
             raise
@@ -109,7 +108,7 @@ def _locate_on_hub(repo: Repo) -> HubDataset:
         return known
     if known is not None and known.revision == commit:
         return known
-    files = ask_hub(repo, lambda: api.list_repo_files(repo.id, revision=commit, repo_type="dataset"))
+    files = ask_hub(repo, lambda: HfApi().list_repo_files(repo.id, revision=commit, repo_type="dataset"))
     with suppress(OSError):
         write_document(note, {"commit": commit, "files": files})
-    return HubDataset(repo.id, str(commit), repo, files)
+    return HubDataset(repo.id, commit, repo, files)
