@@ -15,24 +15,22 @@ from eigenhouse.ingest.models.running.borrowing import forward_hooks
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.storage.jobs import fingerprint
 
-_WRAPPED_UNDER = {
-    "OptimizedModule": "_orig_mod",
-    "DistributedDataParallel": "module",
-    "DataParallel": "module",
-}
-
 
 def unwrap(model: Any) -> Any:
     """Return the model inside any `torch.compile`, DDP or `DataParallel` wrappers."""
-    for kind in type(model).__mro__:
-        if kind.__name__ in _WRAPPED_UNDER:
-            return unwrap(getattr(model, _WRAPPED_UNDER[kind.__name__]))
-    return model
+    if is_a(model, "OptimizedModule"):
+        return unwrap(model._orig_mod)
+    return unwrap(model.module) if is_a(model, "DistributedDataParallel", "DataParallel") else model
+
+
+def is_a(value: Any, *class_names: str) -> bool:
+    """Return whether a value is of a class of one of these names, whose library need not be installed."""
+    return any(kind.__name__ in class_names for kind in type(value).__mro__)
 
 
 def is_bridge(model: Any) -> bool:
     """Return whether a model is TransformerLens's bridge, which answers for the model inside it."""
-    return any(kind.__name__ == "TransformerBridge" for kind in type(model).__mro__)
+    return is_a(model, "TransformerBridge")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +40,13 @@ class LiveModel:
     model: Any
     tokenizer: Any = None
     options: ModelOptions | None = None
+    origin = "memory"
     revision = None
     may_take_no_tokens = True
 
     @property
     def name(self) -> str:
         return type(unwrap(self.model)).__name__
-
-    @property
-    def origin(self) -> str:
-        return "memory"
 
     @property
     def runnable(self) -> bool:
@@ -132,7 +127,7 @@ class LiveModel:
 
 def _under_peft(model: Any) -> Any:
     """Return the transformers model that PEFT has put its layers in, whose body and head run apart."""
-    if not any(kind.__name__ in ("PeftModel", "PeftMixedModel") for kind in type(model).__mro__):
+    if not is_a(model, "PeftModel", "PeftMixedModel"):
         return model
     for config in model.peft_config.values():
         if getattr(config, "alora_invocation_tokens", None) or config.peft_type in ("XLORA", "POLY"):
@@ -166,11 +161,7 @@ def _hash_of_bytes(values: Iterable[Any]) -> str:
 
     total = xxhash.xxh3_128()
     for value in values:
-        total.update(
-            pickle.dumps(
-                value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-                if torch.is_tensor(value)
-                else value
-            )
-        )
+        if torch.is_tensor(value):
+            value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        total.update(pickle.dumps(value))
     return total.hexdigest()

@@ -135,10 +135,10 @@ def config_of_module(module: Any) -> dict[str, Any]:
     return {"num_heads": counts.pop()} if len(counts) == 1 else {}
 
 
-def config_of_checkpoint(checkpoint: Mapping[Any, Any]) -> dict[str, Any] | None:
+def config_of_checkpoint(checkpoint: Any) -> dict[str, Any]:
     """Return the config that nanoGPT saves beside the state dict."""
     arguments = checkpoint.get("model_args")
-    return dict(arguments) if isinstance(arguments, Mapping) else None
+    return dict(arguments) if isinstance(arguments, Mapping) else {}
 
 
 def config_of_params(params: Mapping[str, Any]) -> dict[str, Any]:

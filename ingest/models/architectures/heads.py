@@ -3,18 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
+from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.architectures import layouts
 from eigenhouse.ingest.models.architectures.config import Config, contradiction
 from eigenhouse.ingest.models.architectures.layouts import ATTENTION, BY_HEAD, MLP, Form
 from eigenhouse.ingest.models.architectures.names import Shape
 from eigenhouse.ingest.models.architectures.tower import Tower
 from eigenhouse.warehouse.basics.errors import EigenhouseError
-
-_Array = TypeVar("_Array", bound=NDArray[Any])
 
 
 def is_output(role: str) -> bool:
@@ -47,18 +44,15 @@ class Heads:
         width = sum(self.count(role) * self.size(role) for role in roles)
         return (self.d_model, width) if is_output(roles[0]) else (width, self.d_model)
 
-    def cut(self, values: _Array, role: str, form: Form) -> _Array:
+    def cut(self, values: Floats, role: str, form: Form) -> Floats:
         """Return `[heads, out, in]` from an `[out, in]` matrix, or from one factor of it."""
-        cut: Any
         if is_output(role):
-            cut = values.reshape(len(values), self.n_heads, self.d_value).swapaxes(0, 1)
-        else:
-            n_groups = min(map(self.count, form.roles)) if form.interleaved else 1
-            heights = [self.count(part) * self.size(part) // n_groups for part in form.roles]
-            start = sum(heights[: (index := form.roles.index(role))])
-            rows = values.reshape(n_groups, -1, values.shape[1])[:, start : start + heights[index]]
-            cut = rows.reshape(-1, self.size(role), values.shape[1])
-        return cut  # type: ignore[no-any-return]
+            return values.reshape(len(values), self.n_heads, self.d_value).swapaxes(0, 1)
+        n_groups = min(map(self.count, form.roles)) if form.interleaved else 1
+        heights = [self.count(part) * self.size(part) // n_groups for part in form.roles]
+        start = sum(heights[: (index := form.roles.index(role))])
+        rows = values.reshape(n_groups, -1, values.shape[1])[:, start : start + heights[index]]
+        return rows.reshape(-1, self.size(role), values.shape[1])
 
 
 class _Stored(NamedTuple):

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 ATTENTION = ("W_Q", "W_K", "W_V", "W_O")
@@ -170,16 +170,12 @@ BRIDGE = Layout(
     stack=r"(.*\.)?blocks\.",
 )
 # The bridge splits GPT-2's fused tensor into linear layers, and leaves the others as they were.
-GPT2_BRIDGE = Layout(
-    BRIDGE.name, _changed(BRIDGE.forms, "W_O", *MLP, transposed=True), BRIDGE.outer, BRIDGE.stack
-)
+GPT2_BRIDGE = replace(BRIDGE, forms=_changed(BRIDGE.forms, "W_O", *MLP, transposed=True))
+_META_MLP = r"feed_forward(?:\.experts\.[0-9]{1,6})?"
 META = Layout(
     "meta_llama",
     _changed(_attention("attention", "wq", "wk", "wv", "wo"), "W_Q", "W_K", paired=True)
-    | {
-        rf"feed_forward(?:\.experts\.[0-9]{{1,6}})?\.{name}": Form((role,))
-        for name, role in (("w1", "W_gate"), ("w3", "W_in"), ("w2", "W_out"))
-    }
+    | _plain(W_gate=rf"{_META_MLP}\.w1", W_in=rf"{_META_MLP}\.w3", W_out=rf"{_META_MLP}\.w2")
     | _plain(W_router=r"feed_forward\.gate"),
     _plain(W_E="tok_embeddings", W_U="output"),
 )
@@ -272,12 +268,7 @@ MEGATRON = Layout(
     _plain(W_U="output_layer"),
     stack=r"(.*\.)?layers\.",
 )
-GATED_MEGATRON = Layout(
-    MEGATRON.name,
-    {rf"{_MEGATRON_CORE_MLP}\.linear_fc1": _GATE_UP, **MEGATRON.forms},
-    MEGATRON.outer,
-    MEGATRON.stack,
-)
+GATED_MEGATRON = replace(MEGATRON, forms={rf"{_MEGATRON_CORE_MLP}\.linear_fc1": _GATE_UP, **MEGATRON.forms})
 
 # The further layouts that can be recognized from names and shapes alone, when there is no config.
 LATER_LAYOUTS = (
@@ -285,15 +276,13 @@ LATER_LAYOUTS = (
     *(CLIP, T5, BART, GPT_OSS, LLAMA4, LITGPT, MEGATRON),
 )
 
+_GGUF_EXPERT = r"(?:_exps|\.[0-9]{1,6})?"
 GGUF = Layout(
     "gguf",
     {"attn_qkv": _QKV, "ffn_gate_up_exps": _GATE_UP}
     | _plain(W_Q="attn_q", W_K="attn_k", W_V="attn_v", W_O="attn_output", W_router="ffn_gate_inp")
-    | {
-        rf"ffn_{name}(?:_exps|\.[0-9]{{1,6}})?": Form((role,))
-        for name, role in (("gate", "W_gate"), ("up", "W_in"), ("down", "W_out"))
-    },
+    | _plain(W_gate=f"ffn_gate{_GGUF_EXPERT}", W_in=f"ffn_up{_GGUF_EXPERT}", W_out=f"ffn_down{_GGUF_EXPERT}"),
     _plain(W_E="token_embd", W_pos="position_embd", W_U="^output"),
 )
-GGUF_LLAMA = Layout("gguf", _changed(GGUF.forms, "W_Q", "W_K", paired=True), GGUF.outer)
-GGUF_PHI3 = Layout("gguf", {"ffn_up": _GATE_UP, **GGUF.forms}, GGUF.outer)
+GGUF_LLAMA = replace(GGUF, forms=_changed(GGUF.forms, "W_Q", "W_K", paired=True))
+GGUF_PHI3 = replace(GGUF, forms={"ffn_up": _GATE_UP, **GGUF.forms})

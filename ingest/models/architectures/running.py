@@ -1,12 +1,6 @@
 """What running a model needs to know about its family. Most families need nothing here."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from typing import Any
 
 _ROTARY_SETTINGS = ("rope_parameters", "rope_theta", "rotary_dim")
 # Position 0 is the row after the padding id, and the config counts the rows before it too.
@@ -14,21 +8,20 @@ _COUNTING_FROM_PADDING = ("camembert", "data2vec-text", "roberta", "xlm-roberta"
 _LAYERS_WITHOUT_ATTENTION = ("conv", "linear_attention", "mamba", "mlp", "moe", "recurrent")
 
 
-def _split_bloom(attention: Any, fused: Tensor, given: dict[str, Any]) -> tuple[Any, ...]:
+def is_bloom_attention(module: Any) -> bool:
+    """Return whether a module is BLOOM's attention, which bypasses transformers' attention interface."""
+    return type(module).__name__ == "BloomAttention"
+
+
+def split_bloom(attention: Any, fused: Any, given: dict[str, Any]) -> tuple[Any, ...]:
+    """Return what the interface would get, from the fused projection's output and the module's arguments.
+
+    That is queries, keys and values of (batch, heads, tokens, d), then the mask and the keywords.
+    """
     heads = fused.unflatten(-1, (attention.num_heads, 3, -1)).transpose(1, 2)
     bias = attention.beta * given["alibi"].unflatten(0, heads.shape[:2])
     keywords = {"scaling": attention.inv_norm_factor, "position_bias": bias}
     return *heads.unbind(-2), given["attention_mask"], keywords
-
-
-# Attention classes that bypass transformers' attention interface. Each has three entries:
-# 1. The name of the child module whose output holds the queries, keys and values.
-# 2. A function from that output and the attention module's arguments to what the interface would be given:
-#    queries, keys and values of (batch, heads, tokens, d), then the mask and the keywords.
-# 3. The name of the child module that is the output projection.
-FUSED_PROJECTIONS: dict[str, tuple[str, Callable[[Any, Tensor, dict[str, Any]], tuple[Any, ...]], str]] = {
-    "BloomAttention": ("query_key_value", _split_bloom, "dense"),
-}
 
 
 def declares_rotation(config: Any) -> bool:
@@ -74,8 +67,8 @@ def cached_windows(config: Any) -> list[int | None] | None:
     return [sizes.get(kind) for kind in kinds] if kinds else [window] * config.num_hidden_layers
 
 
-def layer_list(model: Any, config: Any) -> tuple[str, list[Any]] | None:
-    """Return the name and members of the container that holds the layers that a text config describes."""
+def layer_list(model: Any, config: Any) -> tuple[str, list[Any]]:
+    """Return the name and members of the container of a text config's layers. Both are empty without one."""
     from torch import nn
 
     found: list[tuple[int, str, list[Any]]] = []
@@ -91,4 +84,4 @@ def layer_list(model: Any, config: Any) -> tuple[str, list[Any]] | None:
             search(child, f"{name}.{child_name}".lstrip("."), is_text)
 
     search(model, "", True)
-    return max(found, key=lambda entry: entry[0])[1:] if found else None
+    return max(found, key=lambda entry: entry[0], default=(0, "", []))[1:]

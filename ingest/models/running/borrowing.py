@@ -1,7 +1,5 @@
 """Running somebody else's model, and handing it back as it was."""
 
-from __future__ import annotations
-
 import random
 import sys
 import threading

@@ -1,7 +1,5 @@
 """The transformers config of a model that is to be run. A model's own code never is."""
 
-from __future__ import annotations
-
 import functools
 import json
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """How the runner drives a model. `own.py` has the way for models that are not transformers'."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Iterator
@@ -39,10 +37,9 @@ class Driver:
         """Where the model takes its input."""
         return torch.device(self.model.get_input_embeddings().weight.device)
 
-    def layers(self) -> list[Any] | None:
-        """Return the modules that the residual stream passes through, if they can be found."""
-        found = layer_list(self.model, self.config)
-        return found and found[1]
+    def layers(self) -> list[Any]:
+        """Return the modules that the residual stream passes through, or none if they cannot be found."""
+        return layer_list(self.model, self.config)[1]
 
     def tapped(self, receive: Receive) -> AbstractContextManager[Any]:
         """Return a context in which each attention call goes to `receive`."""
@@ -79,17 +76,17 @@ class Driver:
         """
         size = max(logit_tokens(self.config) // len(ids), 1)
         for start in range(first, ids.shape[1], size):
-            block = copy.copy(output)
-            block.last_hidden_state = output[0][:, start : start + size]
-            yield start, self._head(ids[:, start : start + size], block)
+            span = slice(start, start + size)
+            yield start, self._head(ids[:, span], output[0][:, span], output)
 
     def logits_of(self, states: Tensor, output: Any) -> Tensor:
         """Return the logits of some tokens alone, given their rows of the first member of `output`."""
-        block = copy.copy(output)
-        block.last_hidden_state = states[None]
-        return self._head(torch.zeros(1, len(states), dtype=torch.long, device=self.device), block)[0]
+        ids = torch.zeros(1, len(states), dtype=torch.long, device=self.device)
+        return self._head(ids, states[None], output)[0]
 
-    def _head(self, ids: Tensor, block: Any) -> Tensor:
+    def _head(self, ids: Tensor, states: Tensor, output: Any) -> Tensor:
+        block = copy.copy(output)
+        block.last_hidden_state = states
         answers, body = [block], self.model.base_model
         with ExitStack() as stack:
             for module in {body, getattr(body, "decoder", body)}:  # OPT calls its body's decoder

@@ -1,7 +1,5 @@
 """Running a batch through a model, with any edits to its heads, and numbering the layers that attend."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,6 +33,14 @@ class Prepared(NamedTuple):
     name: str  # a key of `EDITS`
     sets: Sequence[Heads]  # the heads to edit in each copy of the batch, or one set for all copies
     references: Mapping[int, Any]  # by layer
+
+
+class Shape(NamedTuple):
+    """The heads of one layer."""
+
+    n_heads: int
+    n_kv_heads: int
+    cached: int  # the numbers in one key and one value
 
 
 class Editor:
@@ -185,14 +191,6 @@ class Editor:
 
         self.run(scoring.corrupted[rows, : self.tokens.lengths[rows[0]]], self.own_edits(rows), keep)
         return found
-
-
-class Shape(NamedTuple):
-    """The heads of one layer."""
-
-    n_heads: int
-    n_kv_heads: int
-    cached: int  # the numbers in one key and one value
 
 
 def require_edit(edit: Edit, config: Any, tokens: Tokens) -> None:

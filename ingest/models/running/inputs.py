@@ -1,7 +1,5 @@
 """The token ids that one model can be run on."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """From a checkpoint to a model that is ready to run."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable
@@ -15,8 +13,7 @@ from eigenhouse.ingest.basics.library_calls import explained, quiet
 from eigenhouse.ingest.basics.options import ModelOptions
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.models.running.configs import WEIGHTS_ALONE, ByContent, load_config
-from eigenhouse.ingest.models.running.memory import Footprint
-from eigenhouse.ingest.models.running.placement import Outline, Placement, place, placing
+from eigenhouse.ingest.models.running.placement import Footprint, Outline, Placement, load_placed, place
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.storage.jobs import CheckpointFacts
 
@@ -58,13 +55,11 @@ def check_memory(
     # Weights that keep their type stream from disk to a GPU. Others are made in main memory first.
     staged = options.random_init is not None or dtype != config.dtype
     outline = _outline(ByContent(repr(config.to_dict()), config))
-    n_parameters = outline.n_parameters
     # Quantized weights may stay packed, and only what surely will not fit is refused.
     packed = options.random_init is None and getattr(config, "quantization_config", None)
-    n_bytes = n_parameters // 4 if packed else n_parameters * dtype.itemsize
-    weights = Footprint(n_parameters, n_bytes, dtype, staged)
-    divisible = options.random_init is None and not packed
-    return place(outline, weights, held_bytes(config.get_text_config()), device, options, divisible=divisible)
+    n_bytes = outline.n_parameters // 4 if packed else outline.n_parameters * dtype.itemsize
+    weights = Footprint(n_bytes, dtype, staged, divisible=options.random_init is None and not packed)
+    return place(outline, weights, held_bytes(config.get_text_config()), device, options)
 
 
 @functools.lru_cache(maxsize=8)
@@ -99,18 +94,17 @@ def _model_class(config: Any) -> Any:
 
 
 def _trained(folder: Path, config: Any, dtype: torch.dtype, placement: Placement) -> Any:
-    with placing(folder, placement) as (placed, loaded):
-        model, report = _model_class(config).from_pretrained(
-            folder,
-            config=config,
-            dtype=dtype,
-            local_files_only=True,
-            weights_only=True,
-            ignore_mismatched_sizes=True,  # so that they can be named below
-            output_loading_info=True,
-            **placed,
-        )
-        loaded.append(model)
+    load = functools.partial(
+        _model_class(config).from_pretrained,
+        folder,
+        config=config,
+        dtype=dtype,
+        local_files_only=True,
+        weights_only=True,
+        ignore_mismatched_sizes=True,  # so that they can be named below
+        output_loading_info=True,
+    )
+    model, report = load_placed(load, folder, placement)
     # A layer that the config lacks would go unmeasured, and shift every depth.
     known = {_pattern(name) for name in model.state_dict()}
     missing = set(report["missing_keys"])

@@ -1,7 +1,5 @@
 """Masks of long contexts, made a few rows at a time so that memory grows only with the context."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

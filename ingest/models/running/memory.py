@@ -1,30 +1,17 @@
-"""Whether a model will fit, estimated before it is loaded."""
+"""How much memory there is, and keeping within it."""
 
 import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from eigenhouse.warehouse.basics.errors import EigenhouseError
-
 _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """A model's weights, once loaded."""
-
-    n_parameters: int
-    n_bytes: int
-    dtype: torch.dtype
-    staged: bool  # whether they are made in main memory before they move to their device
 
 
 def room(device: torch.device, budget: int | None) -> float:
@@ -68,32 +55,6 @@ def anonymous_bytes() -> int:
     import psutil
 
     return int(psutil.Process().memory_info().rss)
-
-
-def require_room(weights: Footprint, held_bytes: int, device: torch.device, budget: int | None) -> None:
-    """Refuse when the whole weights, and what the analyzers hold, exceed the room."""
-    needs = {device: weights.n_bytes + held_bytes}
-    if weights.staged:
-        needs.setdefault(torch.device("cpu"), weights.n_bytes)
-    for place, needed in needs.items():
-        if needed > room(place, budget):
-            raise refusal(weights, needed, place, budget, "and these cannot be read a layer at a time")
-
-
-def refusal(
-    weights: Footprint, needed: float, place: torch.device, budget: int | None, how: str
-) -> EigenhouseError:
-    """Return the error for a model that needs more than `place` has."""
-    free, is_capped = max(room(place, budget), 0), room(place, budget) < room(place, None)
-    limit = "--max-memory leaves" if is_capped else f"{place} has"
-    smaller = "Pass --dtype bfloat16 to halve that, " if weights.dtype.itemsize > 2 else "You can "
-    return EigenhouseError(
-        f"This model will not fit: {weights.n_parameters:,} parameters in "
-        f"{str(weights.dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, {how}, and "
-        f"{limit} {free / 1e9:,.1f} GB free. {smaller}"
-        f"{'raise --max-memory' if is_capped else 'use another --device or machine'}, choose fewer --layers "
-        "or analyzers, or pass --only weights, which reads a tensor at a time."
-    )
 
 
 def free_bytes(device: torch.device) -> int | None:

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from eigenhouse.ingest.basics.library_calls import explained
 from eigenhouse.ingest.models.architectures.running import layer_list
-from eigenhouse.ingest.models.live import is_bridge
+from eigenhouse.ingest.models.live import is_a, is_bridge
 from eigenhouse.ingest.models.running.borrowing import borrowed
 from eigenhouse.ingest.models.running.drivers import Driver, looks_ahead
 from eigenhouse.ingest.models.running.kernels import Intercepting, attend
@@ -97,11 +97,9 @@ class OwnDriver(Driver):
     def device(self) -> torch.device:
         return torch.device(self.model.device)
 
-    def layers(self) -> list[Any] | None:
-        if self.model.is_bridge:
-            return list(self.model.module.blocks)
-        found = layer_list(self.model.module, self.config)
-        return found and found[1]
+    def layers(self) -> list[Any]:
+        module = self.model.module
+        return list(module.blocks) if self.model.is_bridge else layer_list(module, self.config)[1]
 
     def tapped(self, receive: Receive) -> Any:
         # Many models repeat each key/value head for its queries before they attend.
@@ -170,7 +168,7 @@ def _copies(k: Tensor) -> int:
 def _attend(receive: Receive, *given: Any, **named: Any) -> Tensor:
     call = dict(zip(_SDPA_ARGUMENTS, given, strict=False)) | named
     q, k, mask, causal = call["query"], call["key"], call.get("attn_mask"), bool(call.get("is_causal"))
-    if any(kind.__name__ == "CausalBias" for kind in type(mask).__mro__):  # its values mean nothing
+    if is_a(mask, "CausalBias"):  # its values mean nothing
         mask, causal = None, True
     if mask is not None:
         mask = mask[(None,) * (4 - mask.ndim)]
@@ -221,8 +219,6 @@ def _of_bridge(
     def apply(values: Tensor) -> Tensor:
         return pattern[:1].float() @ values.repeat_interleave(q.shape[1] // values.shape[1], 1)
 
-    given, is_exact = (
-        {"scaling": scale, "sinks": getattr(original, "sinks", None)},
-        pattern.dtype == torch.float32,
-    )
+    given = {"scaling": scale, "sinks": getattr(original, "sinks", None)}
+    is_exact = pattern.dtype == torch.float32
     return Attention(None, q, k, v, lambda: z, rest, given, apply=apply if is_exact else None)

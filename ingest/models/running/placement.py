@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,10 +36,9 @@ class Outline:
     @classmethod
     def of(cls, model: Any) -> Outline:
         config = model.config.get_text_config()
-        path = (layer_list(model, config) or [""])[0]
-        layers = {
-            f"{path}.{name}": layer for name, layer in model.get_submodule(path).named_children() if path
-        }
+        path, _ = layer_list(model, config)
+        named = model.get_submodule(path).named_children() if path else ()
+        layers = {f"{path}.{name}": layer for name, layer in named}
         others, prefix, module = [], "", model
         for step in path.split(".") if path else ():
             tensors = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
@@ -51,6 +49,16 @@ class Outline:
         )
         sizes = {name: _count(layer) for name, layer in layers.items()}
         return cls(_count(model), sizes, others, 4 * widest + 12 * getattr(config, "hidden_size", 0))
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A model's weights, once loaded."""
+
+    n_bytes: int
+    dtype: torch.dtype
+    staged: bool  # whether they are made in main memory before they move to their device
+    divisible: bool  # only stored, plain weights can be read a layer at a time
 
 
 @dataclass(frozen=True)
@@ -66,45 +74,36 @@ class Placement:
 
 
 def place(
-    outline: Outline,
-    weights: memory.Footprint,
-    held_bytes: int,
-    device: torch.device,
-    options: ModelOptions,
-    *,
-    divisible: bool,
+    outline: Outline, weights: Footprint, held_bytes: int, device: torch.device, options: ModelOptions
 ) -> Placement:
-    """Return the fastest placement that fits, or refuse. Only stored, plain weights are `divisible`."""
+    """Return the fastest placement that fits, or refuse. `held_bytes` is what the analyzers hold."""
     budget = memory_budget(options)
     kind, size = "cpu" if device.type == "cpu" else "gpu", weights.dtype.itemsize
     context = options.context or (locate_probe(options).context if options.token_ids else DEFAULT_CONTEXT)
     per_token, usual = outline.per_token * size, max(BATCH_TOKENS[kind], context)
     room = memory.room(device, budget)
-    whole = weights.n_bytes + held_bytes + usual * per_token
-    overflows_main_memory = (
-        weights.staged and kind == "gpu" and weights.n_bytes > memory.room(torch.device("cpu"), budget)
-    )
-    if whole <= room and not overflows_main_memory:
+    whole, main_memory = weights.n_bytes + held_bytes, torch.device("cpu")
+    is_staged = weights.staged and kind == "gpu"
+    fits = whole <= room and not (is_staged and weights.n_bytes > memory.room(main_memory, budget))
+    can_stream = weights.divisible and outline.layers
+    if fits and (whole + usual * per_token <= room or not can_stream):
         return Placement()
-    if not (divisible and outline.layers):
-        memory.require_room(weights, held_bytes, device, budget)
-        return Placement()
+    if not can_stream:
+        needed, short = (whole, device) if whole > room else (weights.n_bytes, main_memory)
+        raise _refusal(outline, weights, needed, short, budget, "and these cannot be read a layer at a time")
     layer = max(outline.layers.values()) * size
     # While a layer is being read, one of its tensors is in memory twice, so half a layer more is allowed for.
     fixed = (outline.n_parameters - sum(outline.layers.values())) * size + held_bytes + 3 * layer // 2
     n_tokens = int(min(((1 - _SPARE) * room - fixed) // per_token, max(_MOST_TOKENS[kind], context)))
     if n_tokens < context:
-        if budget is None and weights.n_bytes + held_bytes <= room and not overflows_main_memory:
+        if budget is None and fits:
             return Placement()  # the size of a forward pass is a guess, which is no ground to refuse
         needed = (fixed + context * per_token) / (1 - _SPARE)
-        raise memory.refusal(weights, needed, device, budget, "even a layer at a time")
+        raise _refusal(outline, weights, needed, device, budget, "even a layer at a time")
     places = ["disk"] * len(outline.layers)
     if device.type == "cuda":
-        gpus = (
-            [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
-            if device.index is None
-            else [device]
-        )
+        numbers = range(torch.cuda.device_count()) if device.index is None else [device.index]
+        gpus = [torch.device("cuda", number) for number in numbers]
         # Each GPU keeps room for a batch, and for the sums that analyzers hold beside its layers.
         rooms = [(1 - _SPARE) * memory.room(gpu, None) - usual * per_token - held_bytes for gpu in gpus]
         rooms[0] -= fixed - held_bytes
@@ -116,13 +115,27 @@ def place(
     return Placement(device_map, n_tokens)
 
 
-@contextmanager
-def placing(folder: Path, placement: Placement) -> Iterator[tuple[dict[str, Any], list[Any]]]:
-    """Yield the keywords for `from_pretrained`, and a list to put the loaded model in."""
-    loaded: list[Any] = []
+def _refusal(
+    outline: Outline, weights: Footprint, needed: float, place: torch.device, budget: int | None, how: str
+) -> EigenhouseError:
+    """Return the error for a model that needs more than `place` has."""
+    free = memory.room(place, budget)
+    is_capped = free < memory.room(place, None)
+    limit = "--max-memory leaves" if is_capped else f"{place} has"
+    smaller = "Pass --dtype bfloat16 to halve that, " if weights.dtype.itemsize > 2 else "You can "
+    return EigenhouseError(
+        f"This model will not fit: {outline.n_parameters:,} parameters in "
+        f"{str(weights.dtype).removeprefix('torch.')} need about {needed / 1e9:,.1f} GB to run, {how}, and "
+        f"{limit} {max(free, 0) / 1e9:,.1f} GB free. {smaller}"
+        f"{'raise --max-memory' if is_capped else 'use another --device or machine'}, choose fewer --layers "
+        "or analyzers, or pass --only weights, which reads a tensor at a time."
+    )
+
+
+def load_placed(load: Callable[..., tuple[Any, Any]], folder: Path, placement: Placement) -> tuple[Any, Any]:
+    """Return the model and the report that `load`, a `from_pretrained`, gives with this placement."""
     if not placement.streams:
-        yield ({"device_map": placement.device_map} if placement.device_map else {}), loaded
-        return
+        return load(device_map=placement.device_map or None)
     if not any(folder.glob("*.safetensors")):
         raise EigenhouseError(
             f"This model does not fit, and only safetensors can be read a layer at a time. {folder} "
@@ -133,7 +146,7 @@ def placing(folder: Path, placement: Placement) -> Iterator[tuple[dict[str, Any]
     theirs = logging.getLogger("accelerate.big_modeling")  # it warns of the very thing that is asked for
     was_off, theirs.disabled = theirs.disabled, True
     try:
-        yield {"device_map": placement.device_map, "offload_folder": scratch.name}, loaded
+        model, report = load(device_map=placement.device_map, offload_folder=scratch.name)
     except BaseException:
         scratch.cleanup()
         raise
@@ -143,9 +156,10 @@ def placing(folder: Path, placement: Placement) -> Iterator[tuple[dict[str, Any]
         log.warning(
             "transformers rearranges some of these weights, so %s holds them while it runs.", scratch.name
         )
-    weakref.finalize(loaded[0].base_model, scratch.cleanup)
+    weakref.finalize(model.base_model, scratch.cleanup)
     for name in (name for name, place in placement.device_map.items() if place == "disk"):
-        _load_whole(loaded[0].get_submodule(name), name)
+        _load_whole(model.get_submodule(name), name)
+    return model, report
 
 
 def _load_whole(layer: Any, name: str) -> None:

@@ -1,7 +1,5 @@
 """A model's own attention weights, rebuilt for a few queries of one sequence at a time."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

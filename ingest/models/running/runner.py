@@ -1,7 +1,5 @@
 """Sending a probe through a model once, and telling its observers what passes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -116,11 +114,10 @@ class _Run:
         for hooks in forward_hooks(self._driver.model):
             for key in hooks.keys() - hooks_before:
                 hooks[key] = functools.partial(self._call_own_hook, hooks[key])
-        modules = (self._driver.layers() or []) if self._observers["residual"] else []
+        modules = self._driver.layers() if self._observers["residual"] else []
         for layer, module in enumerate(modules):
-            stack.enter_context(
-                module.register_forward_pre_hook(functools.partial(self._enter, layer), with_kwargs=True)
-            )
+            hook = functools.partial(self._enter, layer)
+            stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
         for module in modules[-1:]:
             stack.enter_context(module.register_forward_hook(self._leave))
 
@@ -147,16 +144,15 @@ class _Run:
             raise self._editor.unsupported()
         if self._observers["residual"] and self._wanted["residual"][-1] not in self._streamed:
             self._drop(self._observers["residual"], self._no_stream())
+        on_device = torch.from_numpy(ids).to(self._driver.device)
         if self._observers["logits"]:
             first = 0 if self._runs_whole else min(one._first_logit for one in self._observers["logits"])
             with self._dropping(self._observers["logits"]):
-                for start, logits in self._driver.logits(
-                    torch.from_numpy(ids).to(self._driver.device), output, first
-                ):
+                for start, logits in self._driver.logits(on_device, output, first):
                     self._show("logits", start, logits.__getitem__)
         elif self._runs_whole and self._driver.has_head:
             with suppress(Inapplicable):
-                for _ in self._driver.logits(torch.from_numpy(ids).to(self._driver.device), output):
+                for _ in self._driver.logits(on_device, output):
                     pass  # for hooks on the output head
 
     def receive(self, layer: int, seen: Attention) -> None:

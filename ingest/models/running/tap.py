@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from eigenhouse.ingest.models.architectures.running import FUSED_PROJECTIONS
+from eigenhouse.ingest.models.architectures.running import is_bloom_attention, split_bloom
 from eigenhouse.ingest.models.running.borrowing import one_pass_at_a_time, restoring
 from eigenhouse.ingest.models.running.kernels import linear_memory
 from eigenhouse.ingest.models.running.masks import LONG_CONTEXT, RowMask, attend_in_blocks, make_mask
@@ -143,8 +143,8 @@ def tapped(model: Any, receive: Receive) -> Iterator[None]:
         calls.clear()  # they hold the layer's input
         return z
 
-    def split_output(module: Any, split: Any, _child: Any, _inputs: Any, output: Tensor) -> None:
-        q, k, v, mask, given = split(module, output, calls.pop(module).arguments)
+    def split_output(module: Any, _child: Any, _inputs: Any, output: Tensor) -> None:
+        q, k, v, mask, given = split_bloom(module, output, calls.pop(module).arguments)
 
         def attend() -> Tensor:
             bias = (given["position_bias"] + mask).to(q.dtype)
@@ -162,13 +162,12 @@ def tapped(model: Any, receive: Receive) -> Iterator[None]:
 
     with one_pass_at_a_time, ExitStack() as hooks, _listening(listen), _dispatching(model):
         for module in model.modules():
-            fused = FUSED_PROJECTIONS.get(type(module).__name__)
-            if fused or TABLES in _signature(module.__class__).parameters:
+            if is_bloom_attention(module) or TABLES in _signature(module.__class__).parameters:
                 hooks.enter_context(module.register_forward_pre_hook(remember, with_kwargs=True))
-            if fused:
-                hook = functools.partial(split_output, module, fused[1])
-                hooks.enter_context(getattr(module, fused[0]).register_forward_hook(hook))
-                hooks.enter_context(getattr(module, fused[2]).register_forward_pre_hook(replace_input))
+            if is_bloom_attention(module):
+                hook = functools.partial(split_output, module)
+                hooks.enter_context(module.query_key_value.register_forward_hook(hook))
+                hooks.enter_context(module.dense.register_forward_pre_hook(replace_input))
         yield
 
 

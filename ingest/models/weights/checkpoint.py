@@ -109,13 +109,11 @@ class Weights:
 
     def _refuse_slices(self) -> None:
         """Refuse what FSDP and ZeRO leave of a matrix on one rank: a flat part of it, or nothing."""
-        flat = {name: t.shape for name, t in self._tensors.items() if t.ndim == 1 and name.endswith("weight")}
-        places = (
-            self._find_tower(self._shapes | dict.fromkeys(flat, (2, 6)), partial=False).places if flat else {}
-        )
-        slices = [name for name in flat if places[name].form] + list(
-            filter(_FLAT_PARAMETER.search, self._tensors)
-        )
+        flat = [name for name, t in self._tensors.items() if t.ndim == 1 and name.endswith("weight")]
+        slices = list(filter(_FLAT_PARAMETER.search, self._tensors))
+        if flat:
+            places = self._find_tower(self._shapes | dict.fromkeys(flat, (2, 6)), partial=False).places
+            slices = [name for name in flat if places[name].form] + slices
         if slices:
             raise EigenhouseError(
                 f"{slices[0]} in {self._contents.origin} is {list(self._tensors[slices[0]].shape)}: "
@@ -124,8 +122,7 @@ class Weights:
             )
 
     def _place(self, n_heads: int | None, own: OwnLayout | None) -> tuple[Tower, dict[int | None, Heads]]:
-        shapes, config = self._shapes, self._config
-        tower = self._recognized
+        tower, shapes, config = self._recognized, self._shapes, self._config
         if tower.layout is None and {"encoder", "decoder"} <= set(self._other_stacks):
             tower = replace(tower, doubt="the model has an encoder and a decoder")
         if own is not None:
@@ -144,35 +141,26 @@ class Weights:
                 raise
             return whole_tower(shapes, f"its heads could not be told apart ({str(error).rstrip('.')})"), {}
         check_sizes(tower, shapes, config, partial=self._is_adapter)
-        if config.keys_are_values and tower.layout is layouts.GEMMA4:
+        if config.keys_are_values and tower.layout is layouts.GEMMA4 and not self._is_adapter:
             tower = self._with_keys_as_values(tower)
         return tower, heads
 
     def _with_keys_as_values(self, tower: Tower) -> Tower:
-        values = {
-            name.replace("k_proj", "v_proj"): name
-            for name, at in tower.places.items()
-            if at.roles == ("W_K",)
-        }
-        absent = {
-            name: keys for name, keys in values.items() if name not in self._tensors and not self._is_adapter
-        }
-        self._tensors = self._tensors | {name: self._tensors[keys] for name, keys in absent.items()}
-        places = {name: tower.places[keys]._replace(form=Form(("W_V",))) for name, keys in absent.items()}
-        return replace(tower, places=tower.places | places)
+        places = dict(tower.places)
+        for keys, place in tower.places.items():
+            if place.roles == ("W_K",) and (values := keys.replace("k_proj", "v_proj")) not in self._tensors:
+                self._tensors = self._tensors | {values: self._tensors[keys]}
+                places[values] = place._replace(form=Form(("W_V",)))
+        return replace(tower, places=places)
 
     def _tensor(self, name: str) -> Tensor:
         return self._claimed.get(name) or self._tensors[name]
 
     def _split(self, tower: Tower) -> list[Matrix]:
-        found = sorted(
-            (
-                matrix
-                for name, place in tower.places.items()
-                for matrix in matrices_of(self._tensor(name), place, self._heads.get(place.layer))
-            ),
-            key=_order,
-        )
+        found: list[Matrix] = []
+        for name, place in tower.places.items():
+            found += matrices_of(self._tensor(name), place, self._heads.get(place.layer))
+        found.sort(key=_order)
         for first, second in itertools.pairwise(found):
             if _order(first) == _order(second):
                 raise EigenhouseError(
@@ -182,17 +170,11 @@ class Weights:
         return found
 
     def _no_matrix(self) -> EigenhouseError:
-        unclear = self._findings([]) if self._shapes or self._skipped else []
+        reasons = dict(self._findings([]))
+        remedy = "Give the file or folder with the model's weights."
         return EigenhouseError(
             f"{self._contents.origin} has no matrix among its {len(self._contents.tensors)} tensors. "
-            + next(
-                (
-                    finding.message
-                    for finding in unclear
-                    if finding.kind in ("unknown_axes", "skipped_matrix")
-                ),
-                "Give the file or folder with the model's weights.",
-            )
+            f"{reasons.get('unknown_axes') or reasons.get('skipped_matrix') or remedy}"
         )
 
     @property
@@ -200,13 +182,6 @@ class Weights:
         if self._is_adapter or self._tower.layout is None:
             return self._config.n_layers
         return 1 + max(matrix.layer or 0 for matrix in self._untied)
-
-    @property
-    def _padded_vocabulary(self) -> int | None:
-        """The rows of the embedding, if it has more than its family's config has tokens."""
-        n_rows = next((matrix.shape[0] for matrix in self._untied if matrix.name == "W_E"), 0)
-        n_tokens = self._config.n_tokens if self._config.family else None
-        return n_rows if n_tokens is not None and n_rows > n_tokens else None
 
     @property
     def _other_stacks(self) -> list[str]:
@@ -282,9 +257,9 @@ class Weights:
             *remarks.other_sets(self._contents),
             *remarks.unknown_names(whole, unclear, tower, self._shapes, self._other_stacks),
             *remarks.skipped_matrices(skipped),
-            *remarks.padded_vocabulary(self._padded_vocabulary, self._config.n_tokens),
+            *remarks.padded_vocabulary(self._untied, self._config),
             *(remarks.assumed_layout(tower) if guessed else []),
-            *remarks.stored_forms(self._stored.values(), self._worked_out, is_adapter=self._is_adapter),
+            *remarks.stored_forms(self._stored.values(), self._worked_out, adapter=self._is_adapter),
         ]
 
 

@@ -1,7 +1,9 @@
 """Reading a model or state dict that is in memory."""
 
+import functools
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -11,21 +13,14 @@ import torch
 from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.architectures.config import config_of_checkpoint, config_of_module
 from eigenhouse.ingest.models.architectures.names import unwrapped
+from eigenhouse.ingest.models.weights import lora
 from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.formats.stand_ins import stands_for
-from eigenhouse.ingest.models.weights.formats.state_dicts import choose_state
+from eigenhouse.ingest.models.weights.formats.state_dicts import choose_set
 from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 _PARAMETER = re.compile(r"(^|\.)(\w*weight\w*|W_\w+|\w+_proj)$")
-_PROMPT_METHODS = (
-    "PREFIX_TUNING",
-    "PROMPT_TUNING",
-    "MULTITASK_PROMPT_TUNING",
-    "P_TUNING",
-    "CPT",
-    "CARTRIDGE",
-)
 
 
 def read_object(model: object, choice: str | None = None) -> Contents:
@@ -55,16 +50,13 @@ def read_object(model: object, choice: str | None = None) -> Contents:
 
 def read_checkpoint(checkpoint: object, origin: str, choice: str | None = None) -> Contents:
     """Return the tensors of a state dict, or of a training checkpoint that holds some."""
-    state, chosen, left_out = choose_state(checkpoint, origin, choice)
-    assert isinstance(checkpoint, Mapping)
-    config = config_of_checkpoint(checkpoint) or {}
-    return Contents(origin, _tensors(state, origin), config, chosen=chosen, left_out=left_out)
+    contents = choose_set(checkpoint, origin, choice, functools.partial(_tensor_of, origin))
+    return replace(contents, config=config_of_checkpoint(checkpoint))
 
 
 def prompt_method(model: object) -> str | None:
     """Return the kind of PEFT method, if a live model has one that adds virtual tokens to its input."""
-    kinds = (getattr(config, "peft_type", None) for config in _adapters(model).values())
-    return next((name for kind in kinds if (name := getattr(kind, "value", kind)) in _PROMPT_METHODS), None)
+    return next((one.peft_type.value for one in _adapters(model).values() if one.is_prompt_learning), None)
 
 
 def _evaluated(model: torch.nn.Module) -> dict[str, Any]:
@@ -74,18 +66,12 @@ def _evaluated(model: torch.nn.Module) -> dict[str, Any]:
         if not isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
             continue
         # In training mode, `spectral_norm` would take a step of its power iteration.
-        modes = [(part, part.training) for part in module.modules()]
-        try:
-            for part, _ in modes:
+        device = next(module.parameters(), torch.empty(0)).device
+        with ExitStack() as undo, torch.no_grad(), torch.autocast(device.type, enabled=False):
+            for part in module.modules():
+                undo.callback(setattr, part, "training", part.training)
                 part.training = False
-            with (
-                torch.no_grad(),
-                torch.autocast(next(module.parameters(), torch.empty(0)).device.type, enabled=False),
-            ):
-                value = module()
-        finally:
-            for part, training in modes:
-                part.training = training
+            value = module()
         inside = unwrapped(f"{path}.")
         state = {name: held for name, held in state.items() if not unwrapped(name).startswith(inside)}
         before, _, name = path.rpartition("parametrizations.")
@@ -93,26 +79,18 @@ def _evaluated(model: torch.nn.Module) -> dict[str, Any]:
     return state
 
 
-def _tensors(state: Mapping[Any, Any], origin: str) -> list[Tensor]:
-    tensors = []
-    for key, value in state.items():
-        name = str(key)
-        if "_packed_params" in name:
-            raise EigenhouseError(f"{origin} is quantized by torch ({name}). Ingest the unquantized model.")
-        if (kind := stands_for(value)) and _PARAMETER.search(name):
-            raise EigenhouseError(
-                f"{name} in {origin} is not a plain tensor: it needs the Python object {kind}, which could "
-                "run any code. Save a state dict of whole, dense tensors."
-            )
-        if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
-            value = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
-        if isinstance(value, torch.Tensor):
-            _require_plain(name, value)
-            tensors.append(torch_tensor(name, value.detach()))
-    return tensors
-
-
-def _require_plain(name: str, value: torch.Tensor) -> None:
+def _tensor_of(origin: str, name: str, value: Any) -> Tensor | None:
+    if "_packed_params" in name:
+        raise EigenhouseError(f"{origin} is quantized by torch ({name}). Ingest the unquantized model.")
+    if (kind := stands_for(value)) and _PARAMETER.search(name):
+        raise EigenhouseError(
+            f"{name} in {origin} is not a plain tensor: it needs the Python object {kind}, which could "
+            "run any code. Save a state dict of whole, dense tensors."
+        )
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
+        value = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+    if not isinstance(value, torch.Tensor):
+        return None
     if torch.nn.parameter.is_lazy(value) or value.is_meta:
         raise EigenhouseError(f"{name} has no values in memory. Load the model whole, or ingest its files.")
     if value.layout != torch.strided or value.is_nested or hasattr(value, "__tensor_flatten__"):
@@ -120,6 +98,7 @@ def _require_plain(name: str, value: torch.Tensor) -> None:
             f"{name} is sparse, sharded or quantized ({type(value).__name__}, {value.layout}). "
             "Give a state dict of whole, dense tensors."
         )
+    return torch_tensor(name, value.detach())
 
 
 def torch_tensor(name: str, value: torch.Tensor) -> Tensor:
@@ -161,5 +140,5 @@ def _adapter_scales(model: torch.nn.Module) -> dict[str, float]:
                 is_active = adapter in getattr(layer, "active_adapters", scaling)
                 is_in_use = is_active or getattr(layer, "merged", False)
                 is_on = is_in_use and not getattr(layer, "disable_adapters", False)
-                scales[unwrapped(f"{path}.")[:-1]] = float(scale) if is_on else 0.0
+                scales[unwrapped(f"{path}.")[:-1].removeprefix(lora.PREFIX)] = float(scale) if is_on else 0.0
     return scales

@@ -36,9 +36,8 @@ def multiplied_out(tensors: Mapping[str, Tensor], n_heads: int) -> dict[str, Ten
         if up.shape[0] % n_heads or not 0 < d_value < height or not up.shape[1] == gain.size <= down.shape[0]:
             raise contradiction(f"the factors of the keys and values in {module} do not fit {n_heads} heads")
         keys, values = slice(0, height - d_value), slice(height - d_value, height)
-        found[f"{module}k_proj.weight"] = _product(
-            up, gain, down, n_heads, keys, rotary=down.shape[0] - gain.size
-        )
+        rotary = down.shape[0] - gain.size
+        found[f"{module}k_proj.weight"] = _product(up, gain, down, n_heads, keys, rotary=rotary)
         found[f"{module}v_proj.weight"] = _product(up, gain, down, n_heads, values, rotary=0)
     return found
 
@@ -59,10 +58,7 @@ def _product(up: Tensor, gain: Tensor, down: Tensor, n_heads: int, span: slice, 
         values[~latent] = right[rank + row[~latent] - (height - rotary)]
         return values
 
-    name = (
-        f"{up.name}[{span.start}:{span.stop} of each head] x {down.name}"
-        if n_heads > 1
-        else f"{up.name} x {down.name}"
-    )
+    rows_taken = f"[{span.start}:{span.stop} of each head]" if n_heads > 1 else ""
+    name = f"{up.name}{rows_taken} x {down.name}"
     label = Tensor(name, (span.start, 0), up.dtype, up.read)  # tells keys from values in the hash
     return Tensor(name, shape, up.dtype, by_rows(shape, rows), made_of=(up, gain, down, label))

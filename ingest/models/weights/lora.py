@@ -18,7 +18,7 @@ _FACTOR = re.compile(
     r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<side>[AB])(?P<adapter>\.(?!(?:weight|bias)$)\w+)?(\.weight)?"
 )
 _SAVED_WHOLE = re.compile(r"\.modules_to_save\.\w+")
-_PREFIX = "base_model.model."
+PREFIX = "base_model.model."
 # These start from the base model as it is. PiSSA and its like move a part of it into the factors.
 _PLAIN_STARTS = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 # PEFT switches each variant on by a setting of this form, so one that is newer than this list is refused.
@@ -41,12 +41,8 @@ def is_rescaled(scales: Mapping[str, float], settings: Mapping[str, Any] | None)
     settings = settings or {}
     return any(
         scale != _scale(module, _setting(module, settings, "r", "rank_pattern"), settings)
-        for module, scale in _by_module(scales).items()
+        for module, scale in scales.items()
     )
-
-
-def _by_module(scales: Mapping[str, float]) -> dict[str, float]:
-    return {module.removeprefix(_PREFIX): scale for module, scale in scales.items()}
 
 
 def updates(
@@ -64,18 +60,16 @@ def updates(
     found = {}
     for name, tensor in tensors.items():
         if factor := _FACTOR.fullmatch(name):
-            module = factor["module"].removeprefix(_PREFIX)
+            module = factor["module"].removeprefix(PREFIX)
             pair = pairs.setdefault((module, bool(factor["embedding"])), {})
             if pair.setdefault(factor["side"], tensor) is not tensor:
                 raise EigenhouseError(f"{module} has several adapters. Save one, and ingest its folder.")
         elif _SAVED_WHOLE.search(name) or not (with_base or ".base_layer." in name):
-            own = _SAVED_WHOLE.sub("", name.removeprefix(_PREFIX))
+            own = _SAVED_WHOLE.sub("", name.removeprefix(PREFIX))
             found[own] = replace(tensor, name=own)
-    scales = _by_module(live_scales)
     for (module, is_embedding), pair in pairs.items():
-        found[f"{module}.weight"] = _update(
-            module, pair, settings, scales.get(module), is_embedding=is_embedding
-        )
+        scale = live_scales.get(module)
+        found[f"{module}.weight"] = _update(module, pair, settings, scale, is_embedding=is_embedding)
     return found
 
 

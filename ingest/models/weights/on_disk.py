@@ -10,7 +10,7 @@ from eigenhouse.ingest.models.weights.formats.config_files import litgpt_config,
 from eigenhouse.ingest.models.weights.formats.gguf_file import read_gguf, with_scales
 from eigenhouse.ingest.models.weights.formats.meta_parts import joined_parts, require_whole
 from eigenhouse.ingest.models.weights.formats.safetensors_file import read_safetensors
-from eigenhouse.ingest.models.weights.formats.state_dicts import choose_state
+from eigenhouse.ingest.models.weights.formats.state_dicts import choose_set
 from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor
 from eigenhouse.ingest.sources import files
 from eigenhouse.ingest.sources.files import META_PART, SHARD
@@ -45,7 +45,7 @@ def _read_lone_file(path: Path, choice: str | None) -> Contents:
         or (shard and int(shard["count"]) > 1)
     ):
         raise EigenhouseError(f"{path} is one part of a sharded checkpoint. Give its folder, {path.parent}.")
-    return with_config(_read_file(path, choice), path)
+    return with_config(_read_file(path, choice), path, path.parent)
 
 
 def _read_folder(folder: Path, choice: str | None, listed: Sequence[str]) -> Contents:
@@ -73,9 +73,9 @@ def _read_folder(folder: Path, choice: str | None, listed: Sequence[str]) -> Con
     )
 
 
-def with_config(contents: Contents, path: Path, folder: Path | None = None) -> Contents:
-    """Add the config that describes the file at `path`. It lies in `folder`, by default the file's own."""
-    config, folder, file = contents.config, folder or path.parent, path.name
+def with_config(contents: Contents, path: Path, folder: Path) -> Contents:
+    """Add the config that describes the file at `path`, and lies in `folder`."""
+    config, file = contents.config, path.name
     if files.is_litgpt([file]):
         return replace(contents, config=litgpt_config(folder))
     if files.is_distributed([file]) and any(".linear_qkv." in tensor.name for tensor in contents.tensors):
@@ -153,9 +153,8 @@ def _one_set(contents: Contents, key: str | None) -> Contents:
     by_name = {tensor.name: tensor for tensor in contents.tensors}
     if len(by_name) < len(contents.tensors):
         return contents  # it is refused later, by the name that it has twice
-    state, chosen, left_out = choose_state(by_name, contents.origin, key)
-    tensors = [replace(tensor, name=name) for name, tensor in state.items()]
-    return replace(contents, tensors=tensors, chosen=chosen, left_out=left_out)
+    chosen = choose_set(by_name, contents.origin, key, lambda name, tensor: replace(tensor, name=name))
+    return replace(chosen, config=contents.config, layout=contents.layout)
 
 
 def _all_shards(names: list[str]) -> list[str]:
@@ -190,6 +189,6 @@ def _read_file(path: Path, key: str | None, *, is_shard: bool = False) -> Conten
     if path.suffix == ".safetensors" or (start[8:10] == b'{"' and not start.startswith(b"PK")):
         contents = Contents(str(path), read_safetensors(path))
         return contents if is_shard else _one_set(contents, key)
-    from eigenhouse.ingest.models.weights.formats.torch_file import read_torch_file
+    from eigenhouse.ingest.models.weights.formats.torch_file import contents_of, load_safely
 
-    return read_torch_file(path, key)
+    return contents_of(load_safely(path), path, str(path), key)

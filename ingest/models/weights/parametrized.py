@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from eigenhouse.ingest.math.arrays import Floats
-from eigenhouse.ingest.models.weights.tensor import BYTE_TYPES, FLOAT_BYTES, Tensor, by_rows
+from eigenhouse.ingest.models.weights.tensor import BYTE_TYPES, FLOAT_BYTES, Rows, Tensor
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 _PARAMETRIZED = re.compile(r"(?P<module>(?:.+\.)?)parametrizations\.(?P<name>\w+)\.(?P<part>.+)")
@@ -22,15 +22,14 @@ Parts = dict[str, Tensor]
 
 def resolved(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], list[str]]:
     """Return the tensors as the model uses them, and the names of those that had to be worked out."""
-    kept, worked_out = dict(tensors), []
-    for name, parts in _ingredients(tensors).items():
+    kept, ingredients = dict(tensors), _ingredients(tensors)
+    for name, parts in ingredients.items():
         for part in parts.values():
             kept.pop(part.name, None)
         if name in kept:
             raise EigenhouseError(f"{name} is stored both whole and as its ingredients. {_REMEDY}")
         kept[name] = _combined(name, parts)
-        worked_out.append(name)
-    return kept, worked_out
+    return kept, list(ingredients)
 
 
 def _ingredients(tensors: Mapping[str, Tensor]) -> dict[str, Parts]:
@@ -74,19 +73,16 @@ def _combined(name: str, parts: Parts) -> Tensor:
             f"{name} is stored as {stored}, and the file does not say how a parametrization or pruning "
             f"method turns that into the weight. {_REMEDY}"
         )
-    return replace(original, name=name, read=by_rows(original.shape, rows), address=None)
+    return replace(original.computed(original.shape, rows), name=name)
 
 
-_Rows = Callable[[int, int], Floats]
-
-
-def _masked(original: Tensor, mask: Tensor) -> _Rows | None:
+def _masked(original: Tensor, mask: Tensor) -> Rows | None:
     if mask.shape != original.shape or not _is_readable(mask):
         return None
     return lambda first, last: original.rows(first, last) * mask.rows(first, last)
 
 
-def _weight_norm(length: Tensor, direction: Tensor) -> _Rows | None:
+def _weight_norm(length: Tensor, direction: Tensor) -> Rows | None:
     kept = length.shape or (1,) * direction.ndim
     fits = len(kept) == direction.ndim and all(
         a in (1, b) for a, b in zip(kept, direction.shape, strict=True)
@@ -104,7 +100,7 @@ def _weight_norm(length: Tensor, direction: Tensor) -> _Rows | None:
     return lambda first, last: direction.rows(first, last) * scales()[first:last]
 
 
-def _spectral_norm(original: Tensor, left: Tensor, right: Tensor) -> _Rows | None:
+def _spectral_norm(original: Tensor, left: Tensor, right: Tensor) -> Rows | None:
     # Torch puts the outputs first, which for a transposed convolution are the second axis.
     axis = next((axis for axis, size in enumerate(original.shape[:2]) if (size,) == left.shape), None)
     if axis is None or right.shape != (original.size // left.size,) or not _is_readable(left, right):

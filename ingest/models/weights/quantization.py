@@ -1,7 +1,7 @@
 """Stored forms: scaled FP8 and MXFP4 are multiplied out, and other codes are refused."""
 
+import functools
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from eigenhouse.ingest.math.arrays import Floats
 from eigenhouse.ingest.models.weights.errors import Unsupported
+from eigenhouse.ingest.models.weights.formats.blocks import Assembler, Block
 from eigenhouse.ingest.models.weights.tensor import FLOAT_BYTES, Tensor, by_rows
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
@@ -32,11 +33,12 @@ _REMEDY = "Ingest the unquantized checkpoint, or dequantize this one and save it
 def dequantized(tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin: str) -> dict[str, Tensor]:
     """Return the tensors that hold real values, without scales and index tables."""
     settings = config.get("quantization_config")
-    if not isinstance(settings, Mapping) or not settings.get("quant_method"):
-        return _dequantized(tensors, settings if isinstance(settings, Mapping) else {}, origin)
+    settings = settings if isinstance(settings, Mapping) else {}
     try:
         return _dequantized(tensors, settings, origin)
     except EigenhouseError as error:
+        if not settings.get("quant_method"):
+            raise
         raise Unsupported(f"{error} If transformers can run it, --only activations measures it.") from error
 
 
@@ -44,7 +46,7 @@ def _dequantized(
     tensors: Mapping[str, Tensor], settings: Mapping[str, Any], origin: str
 ) -> dict[str, Tensor]:
     if settings.get("quant_method") == "mxfp4" and any(name.endswith("_proj_blocks") for name in tensors):
-        tensors, settings = _unpacked_mxfp4(tensors), {}
+        tensors, settings = _unpacked_mxfp4(tensors, Assembler(origin)), {}
     if method := _packing(tensors, settings):
         raise EigenhouseError(
             f"{origin} is quantized with {method}, and a spectrum of its codes would mean nothing. {_REMEDY}"
@@ -109,7 +111,7 @@ def _scaled(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> Tensor
     return replace(codes, dtype="float32", read=by_rows(codes.shape, rows), stored_as=codes.dtype)
 
 
-def _unpacked_mxfp4(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _unpacked_mxfp4(tensors: Mapping[str, Tensor], assembler: Assembler) -> dict[str, Tensor]:
     """Return the tensors, with gpt-oss's blocks of 32 four-bit values and their scales multiplied out."""
     unpacked = dict(tensors)
     for name in [name.removesuffix("_blocks") for name in tensors if name.endswith("_proj_blocks")]:
@@ -117,30 +119,24 @@ def _unpacked_mxfp4(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         fits = scales is not None and len(scales.shape) == 3 and blocks.shape == (*scales.shape, 16)
         if scales is None or not fits or not blocks.size or {blocks.dtype, scales.dtype} != {"uint8"}:
             raise EigenhouseError(f"{blocks.name} and its scales are not the blocks of MXFP4. {_REMEDY}")
-        unpacked[name] = _mxfp4(name, blocks, scales)
+        # The codes run along the inputs and the weight along the outputs, so an expert is unpacked whole.
+        n_experts, n_out, n_blocks = scales.shape
+        size = (32 * n_blocks, n_out)
+        unpack = functools.partial(_mxfp4_expert, blocks, scales)
+        experts = [Block((n, 0, 0), (1, *size), functools.partial(unpack, n)) for n in range(n_experts)]
+        whole = assembler.tensor(name, (n_experts, *size), "float32", experts)
+        unpacked[name] = replace(whole, stored_as="mxfp4")
     return unpacked
 
 
-def _mxfp4(name: str, blocks: Tensor, scales: Tensor) -> Tensor:
-    n_experts, n_out, n_blocks = scales.shape
-    shape, last_read = (n_experts, 32 * n_blocks, n_out), threading.local()
-
-    def expert(number: int) -> Floats:
-        # The codes run along the inputs and the weight along the outputs, so an expert is unpacked whole.
-        if getattr(last_read, "number", None) != number:
-            span = number * n_out * n_blocks, (number + 1) * n_out * n_blocks
-            codes = blocks.rows(*span).astype(np.uint8)
-            values = _FP4[np.stack([codes & 15, codes >> 4], axis=-1)].reshape(-1, 32)
-            powers = scales.read(*span).astype(np.int32)[:, None] - 127
-            last_read.values, last_read.number = np.ldexp(values, powers).reshape(n_out, -1).T, number
-        return np.asarray(last_read.values)
-
-    def rows(first: int, last: int) -> Floats:
-        height = shape[1]
-        numbers = range(first // height, -(-last // height))
-        return np.concatenate([expert(n)[max(first - n * height, 0) : last - n * height] for n in numbers])
-
-    return Tensor(name, shape, "float32", by_rows(shape, rows), stored_as="mxfp4")
+@np.errstate(all="ignore")
+def _mxfp4_expert(blocks: Tensor, scales: Tensor, number: int) -> Floats:
+    _, n_out, n_blocks = scales.shape
+    span = number * n_out * n_blocks, (number + 1) * n_out * n_blocks
+    codes = blocks.rows(*span).astype(np.uint8)
+    values = _FP4[np.stack([codes & 15, codes >> 4], axis=-1)].reshape(-1, 32)
+    powers = scales.read(*span).astype(np.int32)[:, None] - 127
+    return np.asarray(np.ldexp(values, powers).reshape(n_out, -1).T)
 
 
 def _grid(codes: Tensor, scale: Tensor) -> tuple[int, ...]:
@@ -157,11 +153,8 @@ def _grid(codes: Tensor, scale: Tensor) -> tuple[int, ...]:
 
 def _stated_block(settings: Mapping[str, Any], axis: int) -> object:
     groups = settings.get("config_groups")
-    schemes = (
-        [g.get("weights") for g in groups.values() if isinstance(g, Mapping)]
-        if isinstance(groups, Mapping)
-        else []
-    )
+    groups = groups.values() if isinstance(groups, Mapping) else ()
+    schemes = [group.get("weights") for group in groups if isinstance(group, Mapping)]
     sizes = [settings.get("weight_block_size")]
     sizes += [scheme.get("block_structure") for scheme in schemes if isinstance(scheme, Mapping)]
     return next((size[axis] for size in sizes if isinstance(size, list | tuple) and len(size) == 2), None)

@@ -1,14 +1,16 @@
 """What a reader should know about how a checkpoint's matrices were identified."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from eigenhouse.ingest.basics.progress import some_names
 from eigenhouse.ingest.models.architectures import layouts, names
+from eigenhouse.ingest.models.architectures.config import Config
 from eigenhouse.ingest.models.architectures.own_layout import WHOLE, starting_file
 from eigenhouse.ingest.models.architectures.tower import Tower
 from eigenhouse.ingest.models.weights.contents import Contents
+from eigenhouse.ingest.models.weights.matrix import Matrix
 from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.storage.jobs import Finding
 
@@ -82,51 +84,45 @@ def unknown_names(
     return findings
 
 
-def skipped_matrices(skipped: Iterable[Tensor]) -> list[Finding]:
+def skipped_matrices(skipped: Iterable[Tensor]) -> Iterator[Finding]:
     """Name the matrices that were skipped for their names, unless their values show them to be masks."""
-    doubtful = [tensor for tensor in skipped if not (names.is_mask(tensor.name) and _has_two_values(tensor))]
-    if not doubtful:
-        return []
-    described = some_names([f"{tensor.name} {list(tensor.shape)}" for tensor in doubtful])
-    message = (
-        f"These are named as buffers or biases are, so they have no spectrum: {described}. If one was "
-        f'learned, give it a role in a file for --layout, or "{WHOLE}" to measure it under its own name.'
-    )
-    return [Finding("skipped_matrix", message)]
+    if doubtful := [one for one in skipped if not (names.is_mask(one.name) and _has_two_values(one))]:
+        described = some_names([f"{tensor.name} {list(tensor.shape)}" for tensor in doubtful])
+        yield Finding(
+            "skipped_matrix",
+            f"These are named as buffers or biases are, so they have no spectrum: {described}. If one was "
+            f'learned, give it a role in a file for --layout, or "{WHOLE}" to measure it under its own name.',
+        )
 
 
 def _has_two_values(tensor: Tensor) -> bool:
     return len(np.unique(tensor.read(0, min(tensor.size, _MASK_SAMPLE)))) <= 2
 
 
-def padded_vocabulary(n_rows: int | None, n_tokens: int | None) -> list[Finding]:
-    if n_rows is None:
-        return []
-    message = (
-        f"The embedding has {n_rows:,} rows, and the config's vocabulary has {n_tokens:,} tokens. It is "
-        "measured as it is stored, with the rows that pad it."
-    )
-    return [Finding("padded_vocabulary", message)]
+def padded_vocabulary(matrices: Iterable[Matrix], config: Config) -> Iterator[Finding]:
+    n_rows = next((matrix.shape[0] for matrix in matrices if matrix.name == "W_E"), 0)
+    if config.family and config.n_tokens and n_rows > config.n_tokens:
+        yield Finding(
+            "padded_vocabulary",
+            f"The embedding has {n_rows:,} rows, and the config's vocabulary has {config.n_tokens:,} tokens. "
+            "It is measured as it is stored, with the rows that pad it.",
+        )
 
 
 def assumed_layout(tower: Tower) -> list[Finding]:
     return [Finding("assumed_layout", _ASSUMED[tower.layout])] if tower.layout in _ASSUMED else []
 
 
-def stored_forms(tensors: Iterable[Tensor], worked_out: Sequence[str], *, is_adapter: bool) -> list[Finding]:
-    findings = []
+def stored_forms(tensors: Iterable[Tensor], resolved: Sequence[str], *, adapter: bool) -> Iterator[Finding]:
     if kinds := sorted({tensor.stored_as for tensor in tensors if tensor.stored_as}):
-        message = (
+        yield Finding(
+            "quantized",
             f"The weights are quantized ({', '.join(kinds)}), so these are spectra of rounded values. "
-            "Rounding raises the small singular values most."
+            "Rounding raises the small singular values most.",
         )
-        findings.append(Finding("quantized", message))
-    if worked_out:
-        message = (
-            f"Measured as the model uses them, with their masks or norms applied: {some_names(worked_out)}."
-        )
-        findings.append(Finding("resolved_weights", message))
-    if is_adapter:
+    if resolved:
+        message = "Measured as the model uses them, with their masks or norms applied"
+        yield Finding("resolved_weights", f"{message}: {some_names(resolved)}.")
+    if adapter:
         message = "These are spectra of a LoRA adapter's scaled update, not of the model's weights."
-        findings.append(Finding("adapter_update", message))
-    return findings
+        yield Finding("adapter_update", message)

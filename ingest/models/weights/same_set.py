@@ -6,41 +6,35 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from eigenhouse.ingest.basics.options import ModelOptions
+from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.models.weights.in_memory import prompt_method
 from eigenhouse.ingest.sources import files
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
-if TYPE_CHECKING:
-    from eigenhouse.ingest.models.live import LiveModel
-
 
 @contextmanager
-def same_set(source: "Path | LiveModel", options: ModelOptions) -> Iterator["Path | LiveModel"]:
+def same_set(source: Path | LiveModel, options: ModelOptions) -> Iterator[Path | LiveModel]:
     """Yield what to load: a folder with nothing else in it that transformers could prefer, or add."""
-    if options.random_init is not None:
-        yield source
-    elif not isinstance(source, Path):
-        if method := prompt_method(source.model):
-            raise EigenhouseError(
-                f"This model has a {method} adapter, whose virtual tokens would be left out of the probe. "
-                "To measure the model without them, give its `get_base_model()`."
-            )
-        yield source
-    else:
+    is_trained = options.random_init is None
+    if is_trained and isinstance(source, LiveModel) and (method := prompt_method(source.model)):
+        raise EigenhouseError(
+            f"This model has a {method} adapter, whose virtual tokens would be left out of the probe. "
+            "To measure the model without them, give its `get_base_model()`."
+        )
+    if is_trained and isinstance(source, Path):
         names = files.listing(source)
         own = files.weight_files(names, options.weights)
-        if "adapter_config.json" not in names and not files.other_sets(names, own):
-            yield source
+        if "adapter_config.json" in names or files.other_sets(names, own):
+            with tempfile.TemporaryDirectory(prefix="eigenhouse-") as temporary:
+                _fill(Path(temporary), source, own)
+                try:
+                    yield Path(temporary)
+                except EigenhouseError as error:
+                    raise type(error)(str(error).replace(temporary, str(source))) from error
             return
-        with tempfile.TemporaryDirectory(prefix="eigenhouse-") as temporary:
-            _fill(Path(temporary), source, own)
-            try:
-                yield Path(temporary)
-            except EigenhouseError as error:
-                raise type(error)(str(error).replace(temporary, str(source))) from error
+    yield source
 
 
 def _fill(folder: Path, source: Path, own: list[str]) -> None:

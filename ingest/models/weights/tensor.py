@@ -24,12 +24,9 @@ FLOAT_BYTES = {
     "float32": 4,
     "float16": 2,
     "bfloat16": 2,
-    "float8_e4m3fn": 1,
-    "float8_e4m3fnuz": 1,
-    "float8_e5m2": 1,
-    "float8_e5m2fnuz": 1,
-    "float8_e8m0fnu": 1,
+    **{f"float8_{kind}": 1 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
 }
+Rows = Callable[[int, int], Floats]  # computes a range of a tensor's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +72,10 @@ class Tensor:
         width = self.shape[-1]
         return self.read(first * width, last * width).reshape(-1, width)
 
+    def computed(self, shape: tuple[int, ...], rows: Rows) -> Tensor:
+        """Return a tensor of the same name and type, given a function that computes a range of its rows."""
+        return replace(self, shape=shape, read=by_rows(shape, rows), address=None)
+
     def with_rows(self, numbers: NDArray[np.intp]) -> Tensor:
         """Return the matrix whose rows are these of this one's."""
         shape = (len(numbers), self.shape[1])
@@ -85,13 +86,12 @@ class Tensor:
             wanted = numbers[first:last]
             return np.asarray(self.rows(wanted.min(), wanted.max() + 1)[wanted - wanted.min()])
 
-        return replace(self, shape=shape, read=by_rows(shape, rows), address=None)
+        return self.computed(shape, rows)
 
     def with_columns(self, columns: slice) -> Tensor:
         """Return the matrix whose columns are these of this one's."""
         shape = (self.shape[0], len(range(self.shape[1])[columns]))
-        read = by_rows(shape, lambda first, last: self.rows(first, last)[:, columns])
-        return replace(self, shape=shape, read=read, address=None)
+        return self.computed(shape, lambda first, last: self.rows(first, last)[:, columns])
 
     def tall_blocks(self) -> Iterator[Floats]:
         """Yield `[1, rows, columns]` blocks of the matrix, or of its transpose if that is the taller."""
@@ -127,7 +127,7 @@ class Tensor:
         return digest.hexdigest()
 
 
-def by_rows(shape: tuple[int, ...], rows: Callable[[int, int], Floats]) -> Callable[[int, int], Floats]:
+def by_rows(shape: tuple[int, ...], rows: Rows) -> Callable[[int, int], Floats]:
     """Return a tensor's `read`, given a function that computes a range of its rows."""
     width = shape[-1] if shape else 1
 

@@ -9,7 +9,7 @@ import pickletools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,8 @@ from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.formats.blocks import Assembler, Block
 from eigenhouse.ingest.models.weights.formats.safetensors_file import Header, read_header, read_header_at
 from eigenhouse.ingest.models.weights.formats.stand_ins import stand_in, stands_for
-from eigenhouse.ingest.models.weights.formats.state_dicts import MAX_NESTING, choose_state
-from eigenhouse.ingest.models.weights.tensor import read_range
+from eigenhouse.ingest.models.weights.formats.state_dicts import MAX_NESTING, choose_set
+from eigenhouse.ingest.models.weights.tensor import Tensor, read_range
 from eigenhouse.ingest.sources import files
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
@@ -38,8 +38,7 @@ class _Entry:
     key: str
     shape: Shape
     dtype: str
-    # The corner and shape of each block, and where in which file it is.
-    chunks: list[tuple[Shape, Shape, dict[str, Any]]] = field(default_factory=list)
+    blocks: list[Callable[[], Block]] = field(default_factory=list)  # only the chosen set's are looked for
 
     @property
     def ndim(self) -> int:
@@ -49,9 +48,6 @@ class _Entry:
 class _InertUnpickler(pickle.Unpickler):
     """Builds containers and stand-ins alone. No name in the pickle is ever looked up."""
 
-    def __init__(self, content: bytes) -> None:
-        super().__init__(io.BytesIO(content))
-
     def find_class(self, module: str, name: str) -> type:
         return stand_in(f"{module}.{name}", takes_items=False)
 
@@ -60,15 +56,23 @@ def read_distributed(paths: Sequence[Path], choice: str | None) -> Contents:
     """Return the tensors of a checkpoint, given all its files. Each is put together when it is read."""
     folder = paths[0].parent
     metadata = [path for path in paths if path.name.endswith(".metadata")]
+    assembler = Assembler(str(folder))
+
+    def tensor_of(name: str, entry: object) -> Tensor | None:
+        if not isinstance(entry, _Entry):
+            return None
+        return assembler.tensor(name, entry.shape, entry.dtype, [block() for block in entry.blocks])
+
     try:
-        return _described_by(metadata, choice) if metadata else _in_safetensors(paths, choice)
+        state = _described_by(metadata) if metadata else _in_safetensors(paths)
+        return choose_set(state, str(folder), choice, tensor_of)
     except (EigenhouseError, OSError):
         raise
     except Exception as error:  # a damaged pickle or header can raise anything
         raise _damaged(metadata[0] if len(metadata) == 1 else folder, type(error).__name__) from error
 
 
-def _described_by(metadata: Sequence[Path], choice: str | None) -> Contents:
+def _described_by(metadata: Sequence[Path]) -> dict[str, Any]:
     """Read the form with one `.metadata` file, or with one for each rank."""
     folder = metadata[0].parent
     if sum(path.stat().st_size for path in metadata) > MAX_METADATA_BYTES:
@@ -77,48 +81,34 @@ def _described_by(metadata: Sequence[Path], choice: str | None) -> Contents:
         _require_series(folder, "rank", [int(re.sub(r"\D", "", path.name)) for path in metadata], first=0)
     entries: dict[str, _Entry] = {}
     keys_of: dict[str, Sequence[object]] = {}
+    parts = _Parts(folder)
     for path in metadata:
         described = _unpickled(path.read_bytes()).state
         keys_of |= described.get("planner_data") or {}
-        for entry in _entries(described):
-            known = entries.setdefault(entry.key, _Entry(entry.key, entry.shape, entry.dtype))
-            if (known.shape, known.dtype) != (entry.shape, entry.dtype):
-                raise _damaged(folder, f"its ranks disagree about the shape of {entry.key:.200}")
-            known.chunks += entry.chunks
-    state, chosen, left_out = choose_state(_nested(entries, keys_of), str(folder), choice)
-    assembler, parts = Assembler(str(folder)), _Parts(folder)
-    tensors = [
-        assembler.tensor(str(name), entry.shape, entry.dtype, parts.blocks(entry))
-        for name, entry in state.items()
-        if isinstance(entry, _Entry)
-    ]
-    return Contents(str(folder), tensors, chosen=chosen, left_out=left_out)
+        parts.add_entries(described, entries)
+    return _nested(entries, keys_of)
 
 
-def _in_safetensors(paths: Sequence[Path], choice: str | None) -> Contents:
+def _in_safetensors(paths: Sequence[Path]) -> dict[str, Any]:
     """Read the form of `HuggingFaceStorageWriter`, where each header says where its blocks belong."""
     folder = paths[0].parent
     names = [found for path in paths if (found := files.RANK_SAFETENSORS.fullmatch(path.name))]
     _require_series(folder, "rank", [int(name["rank"]) for name in names], first=1)
     _require_series(folder, "file", [int(name["number"]) for name in names], 1, int(names[0]["count"]))
-    blocks: dict[str, list[Block]] = {}
     entries: dict[str, _Entry] = {}
     for path in paths:
         header = read_header(path)
         if (corners := saved_corners(header)) is None:
             raise files.parallel_error(str(folder), [path.name, paths[-1].name])
         for key, tensor in header.tensors.items():
-            blocks.setdefault(key, []).append(Block(corners[key], tensor.shape, tensor.values))
             # The files do not give a tensor's whole shape, so it is taken to end where its blocks do.
             entry = entries.setdefault(key, _Entry(key, tensor.shape, tensor.dtype))
             edges = zip(entry.shape, corners[key], tensor.shape, strict=True)
             entry.shape = tuple(max(reached, start + size) for reached, start, size in edges)
+            entry.blocks.append(functools.partial(Block, corners[key], tensor.shape, tensor.values))
             if tensor.dtype != entry.dtype:
                 raise _damaged(folder, f"its ranks disagree about the type of {key:.200}")
-    state, chosen, left_out = choose_state(entries, str(folder), choice)
-    assembler = Assembler(str(folder))
-    tensors = [assembler.tensor(name, one.shape, one.dtype, blocks[one.key]) for name, one in state.items()]
-    return Contents(str(folder), tensors, chosen=chosen, left_out=left_out)
+    return entries
 
 
 def saved_corners(header: Header) -> dict[str, Shape] | None:
@@ -141,27 +131,7 @@ def _unpickled(content: bytes) -> Any:
     for instruction, argument, position in pickletools.genops(content):
         if instruction.name.startswith("EXT") or (instruction.name in _MEMO and argument > position):  # type: ignore[operator]
             raise ValueError(instruction.name)
-    return _InertUnpickler(content).load()
-
-
-def _entries(described: dict[str, Any]) -> Iterator[_Entry]:
-    """Yield the tensors that one metadata file describes."""
-    places = {
-        (index.state["fqn"], _sizes(index.state["offset"])): place.state
-        for index, place in described["storage_data"].items()
-        if index.state.get("offset") is not None
-    }
-    for key, held in described["state_dict_metadata"].items():
-        if not str(stands_for(held)).endswith(".TensorStorageMetadata"):
-            continue
-        properties = held.state["properties"].state
-        dtype = (properties["dtype"] if isinstance(properties, dict) else properties[0]).named
-        entry = _Entry(key, _sizes(held.state["size"]), dtype.removeprefix("torch."))
-        for chunk in held.state["chunks"]:
-            corner, shape = _sizes(chunk.state["offsets"]), _sizes(chunk.state["sizes"])
-            if math.prod(shape):
-                entry.chunks.append((corner, shape, places.get((key, corner), {})))
-        yield entry
+    return _InertUnpickler(io.BytesIO(content)).load()
 
 
 def _nested(entries: dict[str, _Entry], keys_of: dict[str, Sequence[object]]) -> dict[str, Any]:
@@ -190,11 +160,30 @@ class _Parts:
         self._folder = folder
         self._headers: dict[tuple[Path, int], tuple[Header, dict[str, Shape]]] = {}
 
-    def blocks(self, entry: _Entry) -> list[Block]:
-        """Return a tensor's blocks, having checked that their files can hold them."""
-        return [self._block(entry, *chunk) for chunk in entry.chunks]
+    def add_entries(self, described: dict[str, Any], entries: dict[str, _Entry]) -> None:
+        """Add the tensors and blocks that one metadata file describes."""
+        places = {
+            (index.state["fqn"], _sizes(index.state["offset"])): place.state
+            for index, place in described["storage_data"].items()
+            if index.state.get("offset") is not None
+        }
+        for key, held in described["state_dict_metadata"].items():
+            if not str(stands_for(held)).endswith(".TensorStorageMetadata"):
+                continue
+            properties = held.state["properties"].state
+            torch_type = properties["dtype"] if isinstance(properties, dict) else properties[0]
+            whole, dtype = _sizes(held.state["size"]), torch_type.named.removeprefix("torch.")
+            entry = entries.setdefault(key, _Entry(key, whole, dtype))
+            if (entry.shape, entry.dtype) != (whole, dtype):
+                raise _damaged(self._folder, f"its ranks disagree about the shape of {key:.200}")
+            for chunk in held.state["chunks"]:
+                corner, shape = _sizes(chunk.state["offsets"]), _sizes(chunk.state["sizes"])
+                if math.prod(shape):
+                    place = places.get((key, corner), {})
+                    entry.blocks.append(functools.partial(self._block, entry, corner, shape, place))
 
     def _block(self, entry: _Entry, corner: Shape, shape: Shape, place: dict[str, Any]) -> Block:
+        """Return a block, having checked that its file can hold it."""
         if transforms := place.get("transform_descriptors"):
             raise EigenhouseError(
                 f"{self._folder} was saved through the extension {transforms[0]!s:.60}. Convert it with "

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +94,7 @@ def _scaled(weight: Tensor, scale: Tensor) -> Tensor:
         expert = np.arange(first, last) // weight.shape[-2] % scale.size
         return np.asarray(weight.rows(first, last) * scale.values().reshape(-1, 1)[expert])
 
-    return replace(weight, read=by_rows(weight.shape, rows), address=None)
+    return weight.computed(weight.shape, rows)
 
 
 def _bounded(reader: type) -> Any:

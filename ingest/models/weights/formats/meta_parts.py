@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from eigenhouse.ingest.math.arrays import Floats
-from eigenhouse.ingest.models.weights.tensor import Tensor, by_rows
+from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 _BY_ROWS = re.compile(r"(layers\.\d+\.(attention\.w[qkv]|feed_forward\.w[13])|output)\.weight")
@@ -64,9 +63,8 @@ def _joined(pieces: list[Tensor], width: tuple[int, ...], origin: str) -> Tensor
     def rows(start: int, stop: int) -> Floats:
         if by_columns:
             return np.concatenate([piece.rows(start, stop) for piece in pieces], axis=1)
-        spans = (
-            (n, start - n * n_rows, stop - n * n_rows) for n in range(start // n_rows, -(-stop // n_rows))
-        )
-        return np.concatenate([pieces[n].rows(max(a, 0), min(b, n_rows)) for n, a, b in spans])
+        wanted = range(start // n_rows, -(-stop // n_rows))
+        spans = ((n, max(start - n * n_rows, 0), min(stop - n * n_rows, n_rows)) for n in wanted)
+        return np.concatenate([pieces[n].rows(begin, end) for n, begin, end in spans])
 
-    return replace(first, shape=shape, read=by_rows(shape, rows), address=None)
+    return first.computed(shape, rows)

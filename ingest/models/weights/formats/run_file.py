@@ -137,8 +137,8 @@ class SavedState:
         """Return its tensors, with the config that is beside the file."""
         from eigenhouse.ingest.models.weights.formats.torch_file import contents_of
 
-        state = self.file.checkpoints[self.name].state
-        return with_config(contents_of(state, self.file.path, self.origin, choice), self.file.path)
+        state, path = self.file.checkpoints[self.name].state, self.file.path
+        return with_config(contents_of(state, path, self.origin, choice), path, path.parent)
 
 
 def _states_in(value: object) -> dict[Any, Any]:

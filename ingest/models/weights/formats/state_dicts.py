@@ -1,10 +1,12 @@
 """The sets of weights in one training checkpoint, and which of them is read."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.formats.stand_ins import needs_object, stands_for
+from eigenhouse.ingest.models.weights.tensor import Tensor
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 
 STATE_KEYS = ("model", "state_dict", "model_state_dict", "module")
@@ -26,14 +28,13 @@ _OWN_PARAMETER = re.compile(r"(?!.*(state|param|master|main|fp32|distributed)).*
 State = Mapping[Any, Any]
 
 
-class Chosen(NamedTuple):
-    state: State
-    name: str
-    left_out: tuple[str, ...]
+def choose_set(
+    checkpoint: object, origin: str, choice: str | None, tensor_of: Callable[[str, Any], Tensor | None]
+) -> Contents:
+    """Return the set of weights that `choice` names or, without one, that under the usual keys.
 
-
-def choose_state(checkpoint: object, origin: str, choice: str | None) -> Chosen:
-    """Return the state dict that `choice` names or, without one, that under the usual keys."""
+    `tensor_of` is given each name and value of that set, and returns None for a value that is no tensor.
+    """
     if (kind := stands_for(checkpoint)) and not (isinstance(checkpoint, Mapping) and checkpoint):
         raise needs_object(origin, kind)
     if not isinstance(checkpoint, Mapping):
@@ -56,7 +57,8 @@ def choose_state(checkpoint: object, origin: str, choice: str | None) -> Chosen:
             raise _no_state(state, list(sets), origin)
         name = wrapped[0]
     others = (other for other, held in sets.items() if other != name and _is_model(other, held))
-    return Chosen(sets.get(name, state), name, tuple(others))
+    tensors = (tensor_of(str(key), value) for key, value in sets.get(name, state).items())
+    return Contents(origin, list(filter(None, tensors)), chosen=name, left_out=tuple(others))
 
 
 def holds_a_model(value: object) -> bool:

@@ -22,11 +22,6 @@ _NEEDED = re.compile(r"GLOBAL ([\w.]+)")
 _allowing = threading.Lock()  # torch keeps one list of trusted objects for the whole process
 
 
-def read_torch_file(path: Path, choice: str | None = None) -> Contents:
-    """Return the file's tensors. Their values stay on disk, unless the file is compressed or pre-1.6."""
-    return contents_of(load_safely(path), path, str(path), choice)
-
-
 def contents_of(checkpoint: object, path: Path, origin: str, choice: str | None) -> Contents:
     """Return the tensors of a checkpoint that was loaded from `path`."""
     contents = read_checkpoint(checkpoint, origin, choice)
@@ -40,7 +35,10 @@ def _most_bytes(path: Path) -> int:
 
 
 def load_safely(path: Path) -> object:
-    """Return what a file holds, with an inert stand-in for each object that is not a tensor or container."""
+    """Return what a file holds, with an inert stand-in for each object that is not a tensor or container.
+
+    The tensors' values stay on disk, unless the file is compressed or from before torch 1.6.
+    """
     objects: set[str] = set()
     try:
         with warnings.catch_warnings(action="ignore"):
