@@ -15,6 +15,8 @@ _STACK = re.compile(r"(.*\.)?(layers?|h|blocks?|blk)\.")
 _EXPERT = re.compile(r"(?:experts|ffn_[a-z]+)\.([0-9]{1,6})\.")
 _TASK_HEAD = re.compile(r"(^|\.)(score|classifier|qa_outputs)\.")
 _MASKED_LM_HEAD = re.compile(r"(^|\.)(predictions|lm_head|vocab_transform)\.")
+# Each way to read a name as a stack, a layer's number, and a name within the layer.
+_Splits = Mapping[str, Sequence[tuple[str | None, int, str]]]
 
 
 class Place(NamedTuple):
@@ -52,10 +54,11 @@ def find_tower(
     An adapter is `partial`: it has only some of a layer's. Vision towers count only with `vision`.
     """
     own = {name: shape for name, shape in shapes.items() if vision or is_text(name)}
+    splits: _Splits = {name: [*numbered(name)] or [(None, 0, name)] for name in own}
     found = [
         candidate
         for layout in ([known] if known else _possible_layouts(config))
-        for candidate in _candidates(layout, own)
+        for candidate in _candidates(layout, splits, own)
         if (_is_declared(layout, config) or re.fullmatch(layout.stack, candidate.stack or ""))
         and (partial or _has_attention(candidate, shapes))
     ]
@@ -64,7 +67,7 @@ def find_tower(
         return whole_tower(shapes, _doubt(config, stacks))
     layout, stack, places = max((c for c in found if c.stack in stacks), key=lambda c: len(c.places))
     if (variant := _variant(layout, places, shapes, config)) is not layout:
-        layout, places = next((c.layout, c.places) for c in _candidates(variant, own) if c.stack == stack)
+        layout, _, places = next(c for c in _candidates(variant, splits, own) if c.stack == stack)
     places = _unplaced(shapes, stack) | places
     beyond = range(config.n_layers, config.n_layers + config.n_draft_layers) if config.n_layers else ()
     drafts = {name for name, place in places.items() if place.layer is not None and place.layer in beyond}
@@ -100,12 +103,11 @@ def _possible_layouts(config: Config) -> Sequence[Layout]:
     return (*lens, config.family.layout, *([layouts.META] if config.family.layout is layouts.LLAMA else []))
 
 
-def _candidates(layout: Layout, shapes: Mapping[str, Shape]) -> list[_Candidate]:
+def _candidates(layout: Layout, splits: _Splits, shapes: Mapping[str, Shape]) -> list[_Candidate]:
     claims: dict[str | None, dict[Place, list[str]]] = defaultdict(lambda: defaultdict(list))
     experts: dict[str | None, dict[str, Place]] = defaultdict(dict)  # in one tensor, beside any dense MLP
-    for name in shapes:
-        splits: list[tuple[str | None, int, str]] = [*numbered(name)]
-        for stack, layer, rest in splits or [(None, 0, name)]:
+    for name, ways in splits.items():
+        for stack, layer, rest in ways:
             form = layout.form(rest)
             if form and form.roles[0] in MLP and len(shapes[name]) == 3 and not _EXPERT.search(rest):
                 experts[stack][name] = Place(form, layer)

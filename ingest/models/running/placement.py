@@ -98,8 +98,8 @@ def place(
     if n_tokens < context:
         if budget is None and fits:
             return Placement()  # the size of a forward pass is a guess, which is no ground to refuse
-        needed = (fixed + context * per_token) / (1 - _SPARE)
-        raise _refusal(outline, weights, needed, device, budget, "even a layer at a time")
+        least = (fixed + context * per_token) / (1 - _SPARE)
+        raise _refusal(outline, weights, least, device, budget, "even a layer at a time")
     places = ["disk"] * len(outline.layers)
     if device.type == "cuda":
         numbers = range(torch.cuda.device_count()) if device.index is None else [device.index]
