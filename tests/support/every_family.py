@@ -82,7 +82,7 @@ def _built(family, task):
                 with torch.device("meta"):
                     if auto.from_config(copy.deepcopy(config)).num_parameters() > _MAX_PARAMETERS:
                         continue
-                torch.manual_seed(0)
+                torch.default_generator.manual_seed(0)
                 model = auto.from_config(config).eval()
                 decoding = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
                 model(input_ids=ids, use_cache=False, **decoding)

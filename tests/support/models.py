@@ -114,7 +114,7 @@ def tiny_model(family="llama", *, seed=0, **settings):
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(defaults | settings))
     task = "ImageTextToText" if "text_config" in defaults else "MaskedLM" if "bert" in family else "CausalLM"
     with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         return getattr(transformers, f"AutoModelFor{task}").from_config(config).eval()
 
 

@@ -58,7 +58,7 @@ class Special(NamedTuple):
     def build(self, **settings):
         config = transformers.AutoConfig.for_model(self.model_type, **copy.deepcopy(self.config | settings))
         with torch.random.fork_rng([]):
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             return getattr(transformers, f"AutoModel{self.task}").from_config(config).eval()
 
 

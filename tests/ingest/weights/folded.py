@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 from transformers import Cache
 
 from tests.ingest.weights.running import _tapped
@@ -47,29 +48,37 @@ def running_heads(model, inputs, stack=""):
 
 
 def _maps(layer, arguments, settings):
-    stream, *others = (None if isinstance(one, Cache) else one for one in arguments)
-    settings = {key: None if isinstance(one, Cache) else one for key, one in settings.items()}
+    stream, *others = arguments
 
     def run(x, values):
-        """Give every token the stream `x` and the `values`. Position 0 is read, where nothing rotates."""
+        """Give every token of sequence n the stream `x[n]` and `values[n]`.
+
+        Position 0 is read, where nothing rotates.
+        """
         seen = []
 
         def tap(*vectors):
-            seen.append([one[0, :, 0] / TINY for one in vectors])
+            seen.append([one[:, :, 0] / TINY for one in vectors])
             is_own = len(seen) == 1
             return *vectors[:2], (TINY * values * is_own).expand_as(vectors[2]) if is_own else vectors[2]
 
+        def for_every_sequence(value):
+            if isinstance(value, torch.Tensor) and value.ndim > 1 and len(value) > 1:
+                return torch.cat([value] * (len(x) // len(stream)))
+            return None if isinstance(value, Cache) else value
+
+        given, named = tree_map(for_every_sequence, (others, settings))
         with _tapped(tap):
-            output = layer((TINY * x).expand_as(stream).contiguous(), *others, **settings)
-        return seen[0], (output[0] if isinstance(output, tuple) else output)[0, 0] / TINY
+            output = layer((TINY * x[:, None]).repeat(1, stream.shape[1], 1), *given, **named)
+        return seen[0], (output[0] if isinstance(output, tuple) else output)[:, 0] / TINY
 
     identity = torch.eye(stream.shape[-1])
-    read, passed = zip(*(run(x, torch.zeros(())) for x in identity), strict=True)
-    assert torch.allclose(torch.stack(passed), identity, atol=1e-6), "the layer rewrites the stream"
-    q, k, v = (torch.stack(columns, dim=-1) for columns in zip(*read, strict=True))
+    read, passed = run(identity, torch.zeros(()))
+    assert torch.allclose(passed, identity, atol=1e-6), "the layer rewrites the stream"
+    q, k, v = (columns.movedim(0, -1) for columns in read)
     n_heads, size, _ = v.shape
-    written = [run(0 * identity[0], z.reshape(n_heads, 1, size))[1] for z in torch.eye(n_heads * size)]
-    o = torch.stack(written).reshape(n_heads, size, -1).mT
+    z = torch.eye(n_heads * size).reshape(-1, n_heads, 1, size)
+    o = run(torch.zeros(len(z), len(identity)), z)[1].reshape(n_heads, size, -1).mT
     if v.sum(dim=-1).abs().max() < 1e-4 * v.abs().max():  # nothing reads the stream's mean
         o = o - o.mean(dim=1, keepdim=True)
     return [one.double().numpy() for one in (q, k, v, o)]

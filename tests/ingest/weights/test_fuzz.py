@@ -1,5 +1,6 @@
 """Whatever the bytes, config or shapes: the right answer or a clear error."""
 
+import functools
 import json
 import tempfile
 from contextlib import contextmanager, suppress
@@ -134,12 +135,17 @@ META_NAMES += [f"layers.0.attention.w{role}.weight" for role in "qko"]
 CUTS = st.tuples(st.sampled_from([2, 4, 8]), st.sampled_from([0, 1]))  # parts, and the embedding's axis
 
 
+@functools.cache
+def whole_llama():
+    return values_of(llama_state(), n_heads=4)
+
+
 @given(CUTS, st.integers(1, 200))
 def test_metas_parts_give_the_whole_in_blocks_of_any_size(cut, block):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         write_parts(Path(folder), *cut)
         patch.setattr(tensor, "BLOCK_VALUES", block)
-        found, whole = rows_of(Path(folder)), values_of(llama_state(), n_heads=4)
+        found, whole = rows_of(Path(folder)), whole_llama()
     assert {(layer, name, None) for layer, name, _, _ in found} == whole.keys()
     for (layer, name, head, _), row in found.items():
         assert_spectrum(row, whole[layer, name, None][... if head is None else head])
@@ -158,13 +164,15 @@ def test_metas_parts_with_tensors_or_files_lost_or_reshaped(cut, dropped, reshap
     with scratch() as folder:
         write_parts(folder, *cut)
         for number, path in enumerate(sorted(folder.glob("*.pth"))):
-            part = torch.load(path)
+            if not dropped and not (reshaped and reshaped[0] == number):
+                continue
+            part = torch.load(path, weights_only=False)
             if reshaped and reshaped[0] == number and part[reshaped[1]].shape != tuple(reshaped[2]):
                 part[reshaped[1]] = torch.ones(reshaped[2])
             torch.save({name: value for name, value in part.items() if name not in dropped}, path)
         if lost:
             (folder / lost).unlink()
-        found, whole = values_of(folder, n_heads=4), values_of(llama_state(), n_heads=4)
+        found, whole = values_of(folder, n_heads=4), whole_llama()
         assert len(found) == len(whole) - len(dropped)
         for key in found.keys() & whole.keys():
             np.testing.assert_array_equal(found[key], whole[key], str(key))

@@ -1,5 +1,6 @@
 """A tensor is not always the weight: masks, parametrizations, slices and stacks."""
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -61,7 +62,8 @@ def test_the_weight_in_use_is_measured(tmp_path, way):
         found, expected = values_of(source), values_of(plain)
         assert found.keys() == expected.keys()
         for key, values in found.items():
-            assert values == pytest.approx(expected[key], rel=1e-4, abs=1e-6)
+            assert values.shape == expected[key].shape
+            assert (abs(values - expected[key]) <= np.maximum(1e-4 * abs(expected[key]), 1e-6)).all(), key
     assert Q_PROJ in findings_of(tmp_path)["resolved_weights"]
     assert all(value.equal(before[name]) for name, value in model.state_dict().items())
     assert all(module.training for module in model.modules())

@@ -4,6 +4,7 @@ import argparse
 import collections
 import datetime
 import enum
+import functools
 import json
 import os
 import pickle
@@ -22,6 +23,7 @@ from tests.ingest.weights.support import (
     assert_same_values,
     findings_of,
     llama_state,
+    pickled,
     rows_of,
     values_of,
     write_folder,
@@ -179,12 +181,18 @@ def as_meta_saves_it(state):
 
 def write_parts(folder, n_parts, embedding_axis=0):
     (folder / "params.json").write_text(json.dumps({"dim": 16, "n_heads": 4, "n_kv_heads": 2, "n_layers": 2}))
-    for number in range(n_parts):
-        part = {}
-        for name, value in as_meta_saves_it(llama_state()).items():
-            axis = embedding_axis if "tok_emb" in name else int(name.endswith(("wo.weight", "w2.weight")))
+    for number, content in enumerate(_parts(n_parts, embedding_axis)):
+        (folder / f"consolidated.{number:02}.pth").write_bytes(content)
+
+
+@functools.cache
+def _parts(n_parts, embedding_axis):
+    parts = [{} for _ in range(n_parts)]
+    for name, value in as_meta_saves_it(llama_state()).items():
+        axis = embedding_axis if "tok_emb" in name else int(name.endswith(("wo.weight", "w2.weight")))
+        for number, part in enumerate(parts):
             part[name] = value if value.ndim == 1 else value.chunk(n_parts, axis)[number].clone()
-        torch.save(part, folder / f"consolidated.{number:02}.pth")
+    return list(map(pickled, parts))
 
 
 @pytest.mark.parametrize(("n_parts", "embedding_axis"), [(1, 0), (2, 0), (2, 1)])
