@@ -1,24 +1,23 @@
+import functools
 import itertools
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from eigenhouse.ingest import ingest_model
-from eigenhouse.warehouse.querying.catalog import Catalog
-from eigenhouse.warehouse.querying.query import execute
-from eigenhouse.warehouse.storage.store import Store
 from tests.support.models import is_beyond_transformers, save_ids, save_model
+from tests.support.rows import querying
 
 
 class Stored:
-    """What the warehouse held after an ingest."""
+    """What the warehouse holds when it is first asked. All its queries share one connection."""
 
-    def __init__(self):
-        self._catalog = Catalog(Store())  # which defines only the views that are asked for
-        self._catalog.snapshot  # noqa: B018 (as of now)
+    def __init__(self, connections):
+        self._connect = functools.cache(lambda: connections.enter_context(querying()))
 
     def rows(self, query):
-        return execute(self._catalog, query).fetchall()
+        return self._connect()(query).fetchall()
 
     def numbers(self, table, columns, where="true"):
         """Return `columns` in the order of the table's key, with NaN for NULL."""
@@ -38,9 +37,10 @@ def measure(tmp_path):
     def run(source, ids=None, **options):
         path = save_ids(tmp_path / f"ids-{next(numbers)}.npy", ids)
         ingest_model(source, **{"only": "activations", "probe": "p", "token_ids": path, **options})
-        return Stored()
+        return Stored(connections)
 
-    return run
+    with ExitStack() as connections:
+        yield run
 
 
 @pytest.fixture(scope="session")

@@ -46,19 +46,22 @@ def test_rotation_explains_all_of_the_centred_r_of_one_repeated_token(measure):
 def test_the_errors_by_depth_equal_leaving_out_each_sequence(measure):
     model, ids = with_turning_mean(), random_ids(4, 40)
 
-    def by_depth(probe, suffix=""):
-        columns = ", ".join(f"mean_{kind}_{r}{suffix}" for kind in KINDS for r in ("r_q", "r_k"))
-        return fetch(f"select {columns} from position_by_depth where probe = '{probe}' order by depth_bin")
-
     measure(model, ids)
     for left_out in range(4):
-        measure(model, np.delete(ids, left_out, 0), probe=f"p{left_out}")
+        stored = measure(model, np.delete(ids, left_out, 0), probe=f"p{left_out}")
+    measures = [f"mean_{kind}_{r}" for kind in KINDS for r in ("r_q", "r_k")]
+    columns = ", ".join([*measures, *(f"{name}_se" for name in measures)])
+    rows = stored.rows(f"select probe, {columns} from position_by_depth order by depth_bin")
+
+    def by_depth(probe, suffix=""):
+        return [row[9:] if suffix else row[1:9] for row in rows if row[0] == probe]
+
     moved = [by_depth(f"p{left_out}") for left_out in range(4)]
     np.testing.assert_allclose(by_depth("p", "_se"), np.sqrt(3 * np.var(moved, axis=0)), atol=1e-5)
     assert np.min(by_depth("p", "_se")) > 1e-5
     assert {*np.ravel(by_depth("p0", "_se"))} == {None}
     heads = "select avg(centred_r_k), avg(excess_r_q) from position_excess where probe = 'p' and layer = 0"
-    np.testing.assert_allclose(fetch(heads)[0], np.array(by_depth("p"))[0, [1, 4]])
+    np.testing.assert_allclose(stored.rows(heads)[0], np.array(by_depth("p"))[0, [1, 4]])
 
 
 def test_a_model_without_rotation_has_centred_means_and_no_control(measure):
@@ -70,14 +73,14 @@ def test_a_model_without_rotation_has_centred_means_and_no_control(measure):
 def test_between_two_lengths_rotation_is_named_and_the_excess_is_tested(measure):
     model = with_turning_mean()
     measure(model, random_ids(8, 12), probe="short")
-    measure(model, random_ids(8, 48), probe="long")
-    ((name, checkpoint),) = fetch("select model, checkpoint from checkpoints")
+    stored = measure(model, random_ids(8, 48), probe="long")
+    ((name, checkpoint),) = stored.rows("select model, checkpoint from checkpoints")
     sides = f"'{name}', '{checkpoint}', '{name}', '{checkpoint}', probe_a := 'short', probe_b := 'long'"
-    problems = fetch(f"select problem from head_changes({sides})")
+    problems = stored.rows(f"select problem from head_changes({sides})")
     assert len(problems) == 8
     assert all("12 and 48 tokens, and rotation alone" in problem for (problem,) in problems)
     changed = dict(
-        fetch(f"""
+        stored.rows(f"""
             select measure, count(*) filter (q_value < 0.05) from compare_heads({sides})
             where p_value is not null and (measure = 'r_q' or not contains(coalesce(problem, ''), 'tokens'))
             group by measure

@@ -73,7 +73,7 @@ def test_stored_rows_equal_scikit_learn_on_independently_captured_vectors(family
         enumerate(rotating)
     )
     assert stored.rows("select count(*) from position_excess") == [(8 * any(rotating),)]
-    assert stored.warning("rope_unverified") == ""
+    assert stored.rows("from internal.stored_findings where kind = 'rope_unverified'") == []
 
 
 @pytest.mark.parametrize("family", ["cohere", "starcoder2", "stablelm", "granite"])

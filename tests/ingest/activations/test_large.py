@@ -12,7 +12,6 @@ from eigenhouse.ingest.analyzers.attention import scores
 from eigenhouse.ingest.models.running import loading, masks, memory, placement, tap
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.models import random_ids, save_ids, save_model, tiny_model
-from tests.support.rows import fetch
 
 EVERY = ["position_pca", "attention", "residual", "loss"]
 NUMBERS = {
@@ -24,10 +23,10 @@ NUMBERS = {
 }
 
 
-def assert_same_rows(first, second):
+def assert_same_rows(stored, first, second):
     for table, columns in NUMBERS.items():
         a, b = (
-            fetch(f"select {columns} from (from {table} where model = '{m}' order by all)")
+            stored.rows(f"select {columns} from (from {table} where model = '{m}' order by all)")
             for m in (first, second)
         )
         assert a
@@ -48,7 +47,8 @@ def seven_billion(tmp_path):
 def test_a_layer_at_a_time_gives_the_same_rows(family, measure, tmp_path, monkeypatch, caplog):
     folder = save_model(tmp_path / "m", family, tokenizer=False)
     given = {"analyzers": EVERY, "pre_rope": True, "checkpoint": "c", "components": 2}
-    measure(folder, model="whole", **given)
+    with caplog.at_level("ERROR", "eigenhouse"):  # finding its warnings takes longer than the pass
+        measure(folder, model="whole", **given)
     passes, load = [], loading.load_model
 
     def watched(*arguments):
@@ -61,8 +61,7 @@ def test_a_layer_at_a_time_gives_the_same_rows(family, measure, tmp_path, monkey
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Too little for the usual batch, so the layers make way.
     monkeypatch.setattr(placement, "BATCH_TOKENS", {"cpu": 10**9})
-    measure(folder, model="streamed", max_memory="500GB", **given)
-    assert_same_rows("whole", "streamed")
+    assert_same_rows(measure(folder, model="streamed", max_memory="500GB", **given), "whole", "streamed")
     assert passes[-1] == (8, 24)
     assert ("rearranges" in caplog.text) == (family == "mixtral")
 
@@ -133,8 +132,7 @@ def test_a_long_context_in_blocks_gives_the_same_rows(family, measure, monkeypat
     for module in (masks, tap):
         monkeypatch.setattr(module, "LONG_CONTEXT", 10)
     monkeypatch.setattr(masks, "_BLOCK_ROWS", 16)
-    measure(model, ids, model="blocks", **given)
-    assert_same_rows("whole", "blocks")
+    assert_same_rows(measure(model, ids, model="blocks", **given), "whole", "blocks")
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from eigenhouse.ingest import record
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.attention import SCORES, attention_reference, eager_weights, joint_reference, spied
 from tests.support.models import VOCABULARY, random_ids, save_ids, tiny_model, tiny_tokenizer
-from tests.support.rows import fetch
+from tests.support.rows import fetch, querying
 
 
 class Block(nn.Module):
@@ -49,21 +49,19 @@ class Mine(nn.Module):
 
 
 def assert_stored(vectors, weights, logits, ids):
-    expected = [joint_reference(q[:, h], k[:, h], 1)[0][0, :3] for q, k in vectors for h in range(4)]
-    found = fetch("select explained_variance, r_q, r_k from qk_pca where pc = 0 order by layer, head")
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-    expected = np.concatenate([attention_reference(layer, ids) for layer in weights])
-    np.testing.assert_allclose(
-        fetch(f"select {SCORES} from head_attention order by layer, head"), expected, atol=1e-5
-    )
-    loss = functional.cross_entropy(logits[:, :-1].mT, torch.as_tensor(ids[:, 1:]))
-    assert fetch("select loss from loss_by_checkpoint") == [(pytest.approx(float(loss), abs=1e-5),)]
-    assert fetch("select count(top_share) from residual_metrics") == [(3,)]
-    assert fetch("select count(uses_rope), count(*) > 0 from qk_pca") == [(0, True)]
-    assert (
-        "Only a transformers model"
-        in fetch("select message from warnings where kind = 'rope_unverified'")[0][0]
-    )
+    with querying() as query:
+        expected = [joint_reference(q[:, h], k[:, h], 1)[0][0, :3] for q, k in vectors for h in range(4)]
+        found = query("select explained_variance, r_q, r_k from qk_pca where pc = 0 order by layer, head")
+        np.testing.assert_allclose(found.fetchall(), expected, atol=1e-4)
+        expected = np.concatenate([attention_reference(layer, ids) for layer in weights])
+        found = query(f"select {SCORES} from head_attention order by layer, head")
+        np.testing.assert_allclose(found.fetchall(), expected, atol=1e-5)
+        loss = float(functional.cross_entropy(logits[:, :-1].mT, torch.as_tensor(ids[:, 1:])))
+        assert query("select loss from loss_by_checkpoint").fetchall() == [(pytest.approx(loss, abs=1e-5),)]
+        assert query("select count(top_share) from residual_metrics").fetchall() == [(3,)]
+        assert query("select count(uses_rope), count(*) > 0 from qk_pca").fetchall() == [(0, True)]
+        said = query("select message from warnings where kind = 'rope_unverified'").fetchall()
+        assert "Only a transformers model" in said[0][0]
 
 
 @torch.no_grad()

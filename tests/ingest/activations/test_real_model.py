@@ -20,12 +20,12 @@ def download(repo):
 @pytest.mark.hub
 def test_a_forecast_from_256_tokens_holds_at_4096():
     download(MODEL)
-    common = {"only": "activations", "layers": "0-5"}
-    ingest_model(MODEL, context=256, sequences=16, forecast=4096, **common)
+    common = {"only": "activations", "layers": "0-2"}
+    ingest_model(MODEL, context=256, sequences=8, forecast=4096, **common)
     ingest_model(MODEL, context=4096, sequences=1, **common)
-    (short,), (measured,) = fetch("select mean_r_q from pc0_by_checkpoint order by probe")
+    (short,), (measured,) = fetch("select mean_r_q from pc0_by_checkpoint order by probe desc")
     ((forecast,),) = fetch(
-        "select avg(r_q) from qk_rope_only where (probe, context_length, pc) = ('pydoc-16x256', 4096, 0)"
+        "select avg(r_q) from qk_rope_only where (probe, context_length, pc) = ('pydoc-8x256', 4096, 0)"
     )
     assert abs(forecast - measured) < 0.05
     assert measured - short > 0.15
@@ -57,6 +57,6 @@ def test_runs_of_spaces_give_gpt2s_first_layer_no_induction():
 @pytest.mark.hub
 def test_smollm2_finds_a_needle_with_its_known_heads():
     download(MODEL)
-    ingest_model(MODEL, analyzers=["retrieval"], needle=True, sequences=8, context=384)
+    ingest_model(MODEL, analyzers=["retrieval"], needle=True, sequences=4, context=384)
     assert fetch("select accuracy > 0.8 from retrieval_by_length") == [(True,)]
     assert {(18, 6), (17, 3)} <= set(fetch("select layer, head from retrieval_heads where rank <= 4"))

@@ -41,13 +41,16 @@ def test_the_usage_equals_numpy_and_constant_vectors_give_the_models_own_logits(
     model = tiny_model(family, **MORE.get(family, {}))
     context = 30 if "stral3" in family else 40  # past 32, these lengthen each query by its position
     ids, constant = random_ids(3, context), np.full((1, context), 7)
-    stored = measure(model, ids, **ONLY)
+    measure(model, ids, **ONLY)
+    stored = measure(model, constant, probe="constant", **ONLY)
     columns = "q_norm, k_norm, q_mean_norm, k_mean_norm, q_spread, k_spread"
-    layers = zip(spied(model, ids), spied(model, constant), strict=True)
+    usage = stored.rows(
+        f"select layer, {columns}, mean_angle from rope_usage where probe = 'p' order by head, pair"
+    )
+    steady = spied(model, constant)
+    layers = zip(spied(model, ids), steady, strict=True)
     for layer, (vectors, (_, steady_k)) in enumerate(layers):
-        rows = stored.rows(
-            f"select {columns}, mean_angle from rope_usage where layer = {layer} order by head, pair"
-        )
+        rows = [row[1:] for row in usage if row[0] == layer]
         if family == "smollm3" and layer == 1:
             assert rows == []
             continue
@@ -67,11 +70,10 @@ def test_the_usage_equals_numpy_and_constant_vectors_give_the_models_own_logits(
         np.testing.assert_allclose(found[:, :-1].T, np.reshape(expected, (6, -1)), rtol=1e-3, atol=1e-4)
         angle = np.angle(means[0] / means[1]).ravel()
         np.testing.assert_allclose(np.exp(1j * found[:, -1]), np.exp(1j * angle), atol=1e-2)
-    stored = measure(model, constant, probe="constant", **ONLY)
     found = stored.rows(
         "select logit from rope_bias_by_distance where probe != 'p' and layer = 0 order by head, distance"
     )
-    steady_q, steady_k = spied(model, constant)[0]
+    steady_q, steady_k = steady[0]
     scale = 256**-0.5 if "gemma" in family else steady_q.shape[-1] ** -0.5
     logits = np.einsum("hd,hsd->hs", steady_q[0, :, -1], steady_k[0, :, ::-1]) * scale
     np.testing.assert_allclose(np.ravel(found), logits.ravel(), atol=2e-4)

@@ -76,8 +76,11 @@ def findings_of(source, **choices):
 
 
 def spectra_of(source, **choices):
+    return spectra_in(rows_of(source, **choices))
+
+
+def spectra_in(rows):
     """Return the singular values of the matrices that have a role."""
-    rows = rows_of(source, **choices)
     return {key: row["singular_values"] for key, row in rows.items() if key[1].startswith("W_")}
 
 

@@ -29,11 +29,11 @@ from tests.ingest.weights.support import (
     pickled,
     rows_of,
     values_of,
-    write_folder,
 )
 from tests.ingest.weights.test_trainers import write_parts
 
 SMALL = {"a.weight": torch.arange(12.0).reshape(3, 4), "b.weight": torch.eye(2, dtype=torch.bfloat16)}
+LLAMA_FILE = safetensors.torch.save(llama_state())
 COUNTS = st.sampled_from([0, 1, 2, 3, 4, 8, 16, 24, 48])
 JSON = st.recursive(
     COUNTS | st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
@@ -101,7 +101,8 @@ def test_torch_bytes(content):
 def test_configs(changes, wrapped):
     config = LLAMA_CONFIG | changes
     with scratch() as folder:
-        write_folder(folder, config={"text_config": config} if wrapped else config)
+        (folder / "model.safetensors").write_bytes(LLAMA_FILE)
+        (folder / "config.json").write_text(json.dumps({"text_config": config} if wrapped else config))
         rows, facts = rows_of(folder), open_weights(folder).facts
         assert_all_of(rows, llama_state())
         if (0, "W_Q", 0, None) in rows:

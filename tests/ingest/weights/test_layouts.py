@@ -12,7 +12,7 @@ from eigenhouse.ingest.models.weights.contents import Contents
 from eigenhouse.ingest.models.weights.in_memory import read_object
 from tests.ingest.weights.families import SPECIAL
 from tests.ingest.weights.running import LAYER, PLAIN_MODELS, ROLES, run, trace_gate, trace_heads
-from tests.ingest.weights.support import assert_spectrum, rows_of, svd, without_names
+from tests.ingest.weights.support import assert_spectrum, rows_of, spectra_in, spectra_of, svd, without_names
 from tests.support.models import random_ids, tiny_model
 
 # The others need inputs or sites of their own, and have the same test in test_more_families.py.
@@ -75,8 +75,7 @@ def test_heads_are_those_of_the_running_model(family, tmp_path):
 
     saved = saved_rows(model, tmp_path)
     assert zero_rows(saved) == {(LAYER, role, head, None) for role, head in chosen.items()}
-    known = {key: row["singular_values"] for key, row in saved.items() if key[1].startswith("W_")}
-    assert known == {key: row["singular_values"] for key, row in rows_of(model).items() if key[1][:2] == "W_"}
+    assert spectra_in(saved) == spectra_of(model)
 
 
 @pytest.mark.parametrize("family", ["llama", "phi3", "mixtral", "qwen3_moe"])
@@ -142,11 +141,7 @@ def test_both_of_transformers_saved_formats_agree(family, tmp_path):
     model, _ = build(family)
     model.save_pretrained(tmp_path / "published")
     model.save_pretrained(tmp_path / "native", save_original_format=False)
-    published, native = (
-        {key: row["singular_values"] for key, row in rows_of(tmp_path / name).items() if key[1][:2] == "W_"}
-        for name in ("published", "native")
-    )
-    assert published == native
+    assert spectra_of(tmp_path / "published") == spectra_of(tmp_path / "native")
 
 
 STRAY = {"head_dim": 5, "d_kv": 5, "d_head": 5, "num_key_value_heads": 1, "n_key_value_heads": 1}

@@ -13,7 +13,7 @@ from eigenhouse.ingest.models.weights import open_weights
 from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.families import IDS, SPECIAL
 from tests.ingest.weights.running import LAYER, Site, run, trace_heads
-from tests.ingest.weights.support import assert_spectrum, findings_of, rows_of, spectra_of
+from tests.ingest.weights.support import assert_spectrum, findings_of, rows_of, spectra_in, spectra_of
 from tests.support.models import tiny_model
 
 
@@ -30,7 +30,7 @@ def test_heads_are_those_of_the_running_model(family, tmp_path):
             assert [key[2] for key in rows if key[:2] == (LAYER, role + suffix)] == list(range(len(heads)))
             for head, (name, mask) in enumerate(heads):
                 assert_spectrum(rows[LAYER, role + suffix, head, None], model.get_parameter(name) * mask)
-        assert spectra_of(tmp_path, stack=stack) == spectra_of(model, stack=stack)
+        assert spectra_in(rows) == spectra_of(model, stack=stack)
         d_model = open_weights(tmp_path, stack=stack).facts.d_model
         sides = {"W_in": "n_cols", "W_gate": "n_cols", "W_out": "n_rows"}
         assert {row[sides[key[1]]] for key, row in rows.items() if key[1] in sides} == {d_model}

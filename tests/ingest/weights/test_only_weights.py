@@ -50,8 +50,9 @@ def test_an_optimizers_state_among_the_weights_has_no_spectrum(tmp_path, templat
     state = llama_state() | {template.format(name): value for name, value in llama_state(1).items()}
     dcp.save(state, checkpoint_id=tmp_path / "distributed", no_dist=True)
     torch.save({"model": state}, tmp_path / "a.pt")
+    expected = rows_of(llama_state(), n_heads=4)
     for source in (state, tmp_path / "distributed", tmp_path / "a.pt", write_folder(tmp_path / "m", state)):
-        assert rows_of(source, n_heads=4) == rows_of(llama_state(), n_heads=4)
+        assert rows_of(source, n_heads=4) == expected
         assert findings_of(source, n_heads=4) == {}
 
 

@@ -1,5 +1,6 @@
 """One model gives the same rows, however it was saved."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -72,14 +73,19 @@ SAVERS = {
 }
 
 
+@functools.cache
+def in_memory(family):
+    return without_names(rows_of(model := tiny_model(family))), open_weights(model).facts
+
+
 @pytest.mark.parametrize("way", SAVERS)
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox"])
 def test_the_same_rows_and_facts(tmp_path, family, way):
-    model = tiny_model(family)
+    model, (rows, facts) = tiny_model(family), in_memory(family)
     model.config.save_pretrained(tmp_path)
     SAVERS[way](model, tmp_path)
-    assert without_names(rows_of(tmp_path)) == without_names(rows_of(model))
-    assert open_weights(tmp_path).facts == open_weights(model).facts
+    assert without_names(rows_of(tmp_path)) == rows
+    assert open_weights(tmp_path).facts == facts
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "phi3", "gpt2", "gpt_neox", "falcon", "bloom", "bert"])
