@@ -29,8 +29,12 @@ _SMALL = {
     r"(input_|output_)?embedding_size|word_embed_proj_dim": 64,
     r"(\w+_)?intermediate_size\w*|\w*ffn_(dim|hidden_size)|d_ff|dff|d_inner|hidden_dim": 32,
     r"(global_|swa_|v_)?head_dim|d_kv|d_head|kv_channels|(q|kv)_lora_rank|hidden_size_per_layer_input": 16,
+    r"linear_(key_|value_)?head_dim": 16,
+    r"linear_num_(key_|value_)?heads": 4,
+    r"(ext_pw|depthwise_separable)_out_channel|nemo_conv_channels": 64,
+    r"num_blocks": 2,
     r"qk_(nope|rope)_head_dim|rotary_dim": 8,
-    r"sliding_window|entity_vocab_size|mamba_(n_heads|d_state|chunk_size)": 8,
+    r"sliding_window|entity_vocab_size|mamba_(n_heads|d_state)|(mamba_)?chunk_size": 8,
     r"(num|n|moe_num)_(local_|routed_)?experts": 4,
     r"num_experts_per_tok(en)?|top_k_experts|moe_k|moe_top_?k|num_kv_shared_layers": 2,
     r"n_group|num_expert_group|topk_group|first_k_dense_replace|n_shared_experts": 1,
@@ -97,7 +101,7 @@ def _shrunk(config, kept, fills):
             settings[key] = _shrunk(value, kept, fills) | {"model_type": value.model_type}
         elif re.fullmatch(kept, key) or (value is None and not fills):
             continue
-        elif key == "layer_types" and value:
+        elif key in ("layer_types", "layers_block_type") and value:
             settings[key] = (list(dict.fromkeys(value)) * 4)[:4]
         elif (small := next((v for keys, v in _SMALL.items() if re.fullmatch(keys, key)), None)) is not None:
             settings[key] = small
