@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from eigenhouse.warehouse.basics.lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from eigenhouse.ingest.analyzers.effective_dimensionality import (
-        EffectiveDimensionalityAnalyzer as EffectiveDimensionalityAnalyzer,
-    )
     from eigenhouse.ingest.analyzers.interface import Analyzer as Analyzer
     from eigenhouse.ingest.analyzers.registry import AnalyzerRegistry as AnalyzerRegistry
     from eigenhouse.ingest.analyzers.settings import Options as Options
+    from eigenhouse.ingest.analyzers.spectra import (
+        EffectiveDimensionalityAnalyzer as EffectiveDimensionalityAnalyzer,
+    )
     from eigenhouse.ingest.analyzers.spectra.standalone import (
         compute_participation_ratio as compute_participation_ratio,
     )
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Analyzer": "analyzers.interface",
     "AnalyzerRegistry": "analyzers.registry",
-    "EffectiveDimensionalityAnalyzer": "analyzers.effective_dimensionality",
+    "EffectiveDimensionalityAnalyzer": "analyzers.spectra",
     "EigenhouseCallback": "commands.training.callback",
     "Observer": "models.running.observer",
     "Options": "analyzers.settings",

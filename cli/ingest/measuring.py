@@ -94,14 +94,14 @@ def _flags(settings: tuple[tuple[str, Any], ...]) -> list[Any]:
 
 
 def _flag(name: str, field: Any) -> tuple[str, Any, Any]:
-    from eigenhouse.ingest.basics.settings import use_of
+    from eigenhouse.ingest.basics.settings import flag_of
 
-    use, parts = use_of(field), list(_parts(field.annotation))
-    kind = use.typed or next((kind for kind in (bool, float, int) if kind in parts), str)
-    repeats = not use.typed and any(part in (list, tuple, Sequence) for part in parts)
+    flag, parts = flag_of(field), list(_parts(field.annotation))
+    kind = flag.typed or next((kind for kind in (bool, float, int) if kind in parts), str)
+    repeats = not flag.typed and any(part in (list, tuple, Sequence) for part in parts)
     default = field.default if isinstance(field.default, bool | int | float | str) else None
     spellings = [f"--{name.replace('_', '-')}"] if default is False else []
-    option = typer.Option(*spellings, help=field.description or "", metavar=use.metavar)
+    option = typer.Option(*spellings, help=flag.help, metavar=flag.metavar)
     return name, Annotated[(list[kind] if repeats else kind) | None, option], default  # type: ignore[valid-type]
 
 

@@ -25,16 +25,5 @@ def ingest_model(
     force: flags.Force = False,
 ) -> None:
     """Measure one checkpoint's queries, keys and weights."""
-    finish(
-        ingest.ingest_model(
-            source,
-            warehouse=warehouse,
-            model=model,
-            checkpoint=checkpoint,
-            revision=revision,
-            step=step,
-            phase=phase,
-            force=force,
-            **context.obj,
-        )
-    )
+    given = {name: value for name, value in locals().items() if name != "context"}
+    finish(ingest.ingest_model(**given, **context.obj))

@@ -35,14 +35,13 @@ def sweep(
     watch: flags.Watch = False,
 ) -> None:
     """Measure every checkpoint of one training run or of many. A rerun does only what is missing."""
-    options = context.obj | {
-        "warehouse": warehouse,
+    choices: dict[str, Any] = {
         "model": model,
         "match": match,
         "every": every,
+        "phases": phases,
         "force": force,
     }
-    options["phases"] = flags.split_names(phases)
     if watch and dry_run:
         raise EigenhouseError(
             "--dry-run shows the plan once, and --watch goes on for ever. Give one of them."
@@ -50,29 +49,22 @@ def sweep(
     if watch:
         from eigenhouse.ingest.commands.watching import watch_sweep
 
-        watch_sweep(source, show_stored, scheduler=scheduler, **options)
-        return
-    if not dry_run:
-        finish(ingest.ingest_sweep(source, scheduler=scheduler, **options))
-        return
-    planned = ingest.plan_sweep(source, **options)
-    for name in dict.fromkeys(line.model for line in planned) or source:
-        _print_plan(name, [line for line in planned if line.model == name])
+        watch_sweep(source, show_stored, warehouse, context.obj, scheduler=scheduler, **choices)
+    elif dry_run:
+        planned = ingest.plan_sweep(source, warehouse=warehouse, **choices, **context.obj)
+        for name in dict.fromkeys(line.model for line in planned) or source:
+            _print_plan(name, [line for line in planned if line.model == name])
+    else:
+        finish(
+            ingest.ingest_sweep(source, warehouse=warehouse, scheduler=scheduler, **choices, **context.obj)
+        )
 
 
 def _print_plan(model: str, planned: list[Any]) -> None:
-    print_grid(
-        ("checkpoint", "phase", "step", "revision", "to do"),
-        [
-            (
-                line.checkpoint,
-                line.phase,
-                line.step,
-                line.revision and line.revision[:12],
-                f"broken: {line.problem}" if line.problem else ", ".join(line.analyzers) or "nothing",
-            )
-            for line in planned
-        ],
-    )
+    rows = []
+    for line in planned:
+        todo = f"broken: {line.problem}" if line.problem else ", ".join(line.analyzers) or "nothing"
+        rows.append((line.checkpoint, line.phase, line.step, line.revision and line.revision[:12], todo))
+    print_grid(("checkpoint", "phase", "step", "revision", "to do"), rows)
     left = sum(bool(line.analyzers) for line in planned)
     print(f"{model}: {left} of {len(planned)} checkpoints to measure")

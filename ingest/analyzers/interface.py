@@ -1,7 +1,5 @@
 """What an analyzer is. Its modules import all that they need to be one from here."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -9,7 +7,7 @@ from eigenhouse.ingest.analyzers.settings import Options, settings_of
 from eigenhouse.ingest.analyzers.subject import Subject
 from eigenhouse.ingest.basics.options import ModelOptions
 from eigenhouse.ingest.basics.result import NOT_APPLICABLE, Result, left_out
-from eigenhouse.ingest.basics.settings import declared, recorded, use_of
+from eigenhouse.ingest.basics.settings import declared, flag_of, recorded
 from eigenhouse.ingest.models.running.observer import Observer
 from eigenhouse.warehouse.tables.schema import Table
 
@@ -72,7 +70,7 @@ def shared_settings(analyzer: Analyzer, options: Options, *, always: bool = True
     With `always`, these are the options that are recorded even at their defaults. Without it they are the
     remaining ones, which are recorded only when they differ from their defaults.
     """
-    uses = {name: use_of(field) for name, field in declared(ModelOptions).items()}
+    flags = {name: flag_of(field) for name, field in declared(ModelOptions).items()}
     return recorded(
-        options, (n for n, use in uses.items() if analyzer.needs in use.affects and use.always == always)
+        options, (n for n, flag in flags.items() if analyzer.needs in flag.affects and flag.always == always)
     )

@@ -1,7 +1,5 @@
 """Where to find an analyzer."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import inspect

@@ -4,36 +4,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import ConfigDict, PlainSerializer, model_validator
 from pydantic.dataclasses import dataclass
 
 from eigenhouse.ingest.basics.options import Length, ModelOptions
-from eigenhouse.ingest.basics.settings import CONFIG, Count, Index, OneOrMany, Settings, Use, built, declared
+from eigenhouse.ingest.basics.settings import CONFIG, Count, Flag, Index, OneOrMany, Settings, built, declared
 from eigenhouse.warehouse.basics.errors import EigenhouseError
-
-_ALWAYS = Use(always=True)
 
 
 @dataclass(frozen=True, kw_only=True, config=CONFIG)
 class PcaSettings(Settings):
     """The options of `position_pca`. A project gives them with each probe."""
 
-    pre_rope: Annotated[bool, Field(description="Also measure before rotation."), _ALWAYS] = False
-    rope_control: Annotated[bool, Field(description="Compute what rotation alone would give."), _ALWAYS] = (
-        True
-    )
+    pre_rope: Annotated[bool, Flag("Also measure before rotation.", always=True)] = False
+    rope_control: Annotated[bool, Flag("Compute what rotation alone would give.", always=True)] = True
     forecast: Annotated[
         Sequence[Length],
         OneOrMany,
         PlainSerializer(lambda lengths: sorted(set(lengths))),
-        Field(description="Extend the control to this context; repeatable."),
-        Use(always=True, metavar="LENGTH"),
+        Flag("Extend the control to this context; repeatable.", always=True, metavar="LENGTH"),
     ] = ()
-    components: Annotated[
-        Count | None, Field(description="Principal components to keep. Default: 10."), _ALWAYS
-    ] = None
+    components: Annotated[Count | None, Flag("Principal components to keep. Default: 10.", always=True)] = (
+        None
+    )
     projections: Annotated[
-        Index, Field(description="Heads to keep sample points of, most positional first."), _ALWAYS
+        Index, Flag("Heads to keep sample points of, most positional first.", always=True)
     ] = 8
 
     @model_validator(mode="after")

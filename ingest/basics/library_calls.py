@@ -14,20 +14,12 @@ _OUT_OF_MEMORY = ("out of memory", "allocate memory", "alloc_failed", "bad_alloc
 @contextmanager
 def quiet() -> Iterator[None]:
     """Keep transformers' logging, warnings and progress bars off the screen."""
-    from transformers.utils import logging as theirs
+    import transformers.utils.logging
 
-    level = theirs.get_verbosity()
-    theirs.set_verbosity(logging.CRITICAL)
-    try:
-        with _without_bars(theirs), warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        theirs.set_verbosity(level)
-
-
-@contextmanager
-def _without_bars(theirs: Any) -> Iterator[None]:
-    with ExitStack() as undo:
+    theirs: Any = transformers.utils.logging
+    with ExitStack() as undo, warnings.catch_warnings(action="ignore"):
+        undo.callback(theirs.set_verbosity, theirs.get_verbosity())
+        theirs.set_verbosity(logging.CRITICAL)
         if hasattr(theirs, "set_tqdm_hook"):
             hook = theirs.set_tqdm_hook(lambda _, given, named: theirs.EmptyTqdm(*given, **named))
             undo.callback(theirs.set_tqdm_hook, hook)

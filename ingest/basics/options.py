@@ -10,11 +10,11 @@ from pydantic.dataclasses import dataclass
 
 from eigenhouse.ingest.basics.devices import check_device
 from eigenhouse.ingest.basics.edits import checked_edit
-from eigenhouse.ingest.basics.settings import CONFIG, Count, Index, OneOrMany, Settings, Use, parse_selection
+from eigenhouse.ingest.basics.settings import CONFIG, Count, Flag, Index, OneOrMany, Settings, parse_selection
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 Length = Annotated[StrictInt, Field(ge=2)]
-_BOTH = ("weights", "activations")
+_WEIGHTS, _ACTIVATIONS, _BOTH = ("weights",), ("activations",), ("weights", "activations")
 
 
 def parse_size(size: str | int) -> int:
@@ -35,39 +35,30 @@ def memory_budget(options: "ModelOptions") -> int | None:
 class ProbeOptions(Settings):
     """The keys of a project's probe. They reach fingerprints through the probe's own digest."""
 
-    text: Annotated[
-        Any, Field(description="Probe with this text file. Default: Python's own help."), Use(typed=Path)
-    ] = None
-    dataset: Annotated[Any, Field(description="Probe with this Hub dataset, or local data file.")] = None
-    dataset_config: Annotated[str | None, Field(description="The dataset's configuration.")] = None
-    dataset_split: Annotated[str | None, Field(description="The dataset's split.")] = None
-    dataset_column: Annotated[str | None, Field(description="The dataset's text column.")] = None
-    token_ids: Annotated[
-        Any, Field(description="Probe with this .npy of sequences x tokens."), Use(typed=Path)
-    ] = None
+    text: Annotated[Any, Flag("Probe with this text file. Default: Python's own help.", typed=Path)] = None
+    dataset: Annotated[Any, Flag("Probe with this Hub dataset, or local data file.")] = None
+    dataset_config: Annotated[str | None, Flag("The dataset's configuration.")] = None
+    dataset_split: Annotated[str | None, Flag("The dataset's split.")] = None
+    dataset_column: Annotated[str | None, Flag("The dataset's text column.")] = None
+    token_ids: Annotated[Any, Flag("Probe with this .npy of sequences x tokens.", typed=Path)] = None
     context: Annotated[
         Length | None,
-        Field(
-            description="Tokens in a sequence, or several lengths, as in 256,1024. Default: 512, or all ids."
+        Flag(
+            "Tokens in a sequence, or several lengths, as in 256,1024. Default: 512, or all ids.",
+            typed=list[str],
+            metavar="LENGTH",
         ),
-        Use(typed=list[str], metavar="LENGTH"),
     ] = None
-    sequences: Annotated[Count | None, Field(description="Number of sequences. Default: 16, or all ids.")] = (
-        None
-    )
-    probe: Annotated[str | None, Field(description="Name of the probe. Default: as in pydoc-16x512.")] = None
+    sequences: Annotated[Count | None, Flag("Number of sequences. Default: 16, or all ids.")] = None
+    probe: Annotated[str | None, Flag("Name of the probe. Default: as in pydoc-16x512.")] = None
     repeated_tokens: Annotated[
-        bool, Field(description="Probe with random tokens, twice in each sequence, for induction.")
+        bool, Flag("Probe with random tokens, twice in each sequence, for induction.")
     ] = False
-    skip_first: Annotated[
-        Index, Field(description="Leave this many first positions out of the PCA."), Use(metavar="N")
-    ] = 0
-    task: Annotated[
-        Any, Field(description="Probe with this CSV or JSON Lines of prompts and answers."), Use(typed=Path)
-    ] = None
-    needle: Annotated[
-        bool, Field(description="Hide a needle in each sequence, and measure whether it is retrieved.")
-    ] = False
+    skip_first: Annotated[Index, Flag("Leave this many first positions out of the PCA.", metavar="N")] = 0
+    task: Annotated[Any, Flag("Probe with this CSV or JSON Lines of prompts and answers.", typed=Path)] = None
+    needle: Annotated[bool, Flag("Hide a needle in each sequence, and measure whether it is retrieved.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         n_inputs = sum(given is not None for given in (self.text, self.dataset, self.token_ids, self.task))
@@ -89,66 +80,54 @@ class ProbeOptions(Settings):
 class ModelOptions(ProbeOptions):
     """With the probe's, all that the layers below the analyzers may know."""
 
-    only: Annotated[
-        Literal["weights", "activations"] | None, Field(description="weights or activations.")
-    ] = None
+    only: Annotated[Literal["weights", "activations"] | None, Flag("weights or activations.")] = None
     # Exactly these, or None for the default pair. The flag, `--analyzer`, adds to that pair instead.
     analyzers: Annotated[Sequence[str] | None, OneOrMany] = None
     n_heads: Annotated[
-        Count | None,
-        Field(description="Number of heads, where the files do not say."),
-        Use(("weights",), always=True),
+        Count | None, Flag("Number of heads, where the files do not say.", _WEIGHTS, always=True)
     ] = None
     layers: Annotated[
         Sequence[int] | None,
         BeforeValidator(lambda given: None if given is None else parse_selection(given, "--layers")),
-        Field(description="Layers to measure, such as 0,2,4-7. Default: all."),
-        Use(_BOTH, always=True, typed=str),
+        Flag("Layers to measure, such as 0,2,4-7. Default: all.", _BOTH, always=True, typed=str),
     ] = None
     dtype: Annotated[
         Literal["auto", "float32", "float16", "bfloat16"],
-        Field(description="Run in float32, float16, bfloat16, or auto (as stored)."),
-        Use(("activations",), always=True),
+        Flag("Run in float32, float16, bfloat16, or auto (as stored).", _ACTIVATIONS, always=True),
     ] = "float32"
-    device: Annotated[
-        str, AfterValidator(check_device), Field(description="auto, cpu, cuda, cuda:N or mps.")
-    ] = "auto"
+    device: Annotated[str, AfterValidator(check_device), Flag("auto, cpu, cuda, cuda:N or mps.")] = "auto"
     random_init: Annotated[
         Index | None,
-        Field(description="Measure the same architecture untrained, as its own model."),
-        Use(_BOTH, metavar="SEED"),
+        Flag("Measure the same architecture untrained, as its own model.", _BOTH, metavar="SEED"),
     ] = None
     max_memory: Annotated[
         str | int | None,
         AfterValidator(lambda size: None if size is None else parse_size(size)),
-        Field(description="Memory to run the model in, such as 8GB. Default: what is free."),
-        Use(typed=str, metavar="SIZE"),
+        Flag("Memory to run the model in, such as 8GB. Default: what is free.", typed=str, metavar="SIZE"),
     ] = None
     stack: Annotated[
         Literal["encoder", "decoder", "vision"] | None,
-        Field(description="Measure the encoder, decoder or vision stack as a model of its own."),
-        Use(_BOTH),
+        Flag("Measure the encoder, decoder or vision stack as a model of its own.", _BOTH),
     ] = None
     weights: Annotated[
         Annotated[str, Field(min_length=1)] | None,
-        Field(description="Which set of weights to read, such as ema, adapter or a file's name."),
-        Use(_BOTH, metavar="NAME"),
+        Flag("Which set of weights to read, such as ema, adapter or a file's name.", _BOTH, metavar="NAME"),
     ] = None
     layout: Annotated[
-        Any,
-        Field(description="A TOML file that gives your own tensors their roles."),
-        Use(("weights",), typed=Path),
+        Any, Flag("A TOML file that gives your own tensors their roles.", _WEIGHTS, typed=Path)
     ] = None
     plugin: Annotated[
         Sequence[str | Path],
         OneOrMany,
-        Field(description="Also run the analyzers of this Python file; repeatable."),
-        Use(metavar="FILE"),
+        Flag("Also run the analyzers of this Python file; repeatable.", metavar="FILE"),
     ] = ()
     edit: Annotated[
         Sequence[Annotated[str, AfterValidator(checked_edit)]],
         OneOrMany,
         AfterValidator(lambda edits: tuple(sorted(set(edits)))),
-        Field(description="Measure the model with these heads edited, as its own model; repeatable."),
-        Use(("activations",), metavar="KIND:HEADS"),
+        Flag(
+            "Measure the model with these heads edited, as its own model; repeatable.",
+            _ACTIVATIONS,
+            metavar="KIND:HEADS",
+        ),
     ] = ()

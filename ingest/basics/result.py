@@ -40,5 +40,6 @@ def table_of(**columns: Any) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
-    arrays = (array.ravel() for array in np.broadcast_arrays(*columns.values()))
-    return pa.table([pa.array(array, mask=~np.isfinite(array)) for array in arrays], names=list(columns))
+    arrays = [array.ravel() for array in np.broadcast_arrays(*columns.values())]
+    masks = [~np.isfinite(array) if array.dtype.kind == "f" else None for array in arrays]
+    return pa.table([pa.array(a, mask=m) for a, m in zip(arrays, masks, strict=True)], names=list(columns))

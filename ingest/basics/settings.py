@@ -38,9 +38,10 @@ OneOrMany = BeforeValidator(_listed)
 
 
 @dataclass(frozen=True)
-class Use:
+class Flag:
     """What a setting's type does not say."""
 
+    help: str = ""
     affects: tuple[str, ...] = ()  # of a shared setting: "weights" or "activations", if it changes their rows
     # Whether the setting goes into a job's fingerprint even at its default, which stored jobs rely on.
     # Never set this on a new setting: every stored job would then look out of date.
@@ -65,9 +66,9 @@ def declared(kind: Any) -> dict[str, FieldInfo]:
     return dict(getattr(kind, "__pydantic_fields__", {}))
 
 
-def use_of(field: FieldInfo) -> Use:
-    """Return a setting's `Use`."""
-    return next((note for note in field.metadata if isinstance(note, Use)), Use())
+def flag_of(field: FieldInfo) -> Flag:
+    """Return a setting's `Flag`. A plugin's setting has only a description."""
+    return next((note for note in field.metadata if isinstance(note, Flag)), Flag(field.description or ""))
 
 
 def built(kind: Any, values: Mapping[str, Any]) -> Any:
@@ -79,14 +80,14 @@ def built(kind: Any, values: Mapping[str, Any]) -> Any:
 def recorded(settings: Any, names: Iterable[str]) -> dict[str, Any]:
     """Return settings as a job stores them.
 
-    A setting at its default is left out, unless its `Use` says `always`. That way, adding a new setting does
+    A setting at its default is left out, unless its `Flag` says `always`. That way, adding a new setting does
     not make stored jobs run again.
     """
     fields = declared(type(settings))
     kept = {
         name
         for name in names
-        if use_of(fields[name]).always
+        if flag_of(fields[name]).always
         or getattr(settings, name) != fields[name].get_default(call_default_factory=True)
     }
     return dict(_adapter(type(settings)).dump_python(settings, mode="json", include=kept))

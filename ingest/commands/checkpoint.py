@@ -37,46 +37,27 @@ class CheckpointUnit(ModelUnit):
     probe_files: dict[str, bytes] = field(default_factory=dict)  # on the way to a worker
 
     @classmethod
-    def of(
-        cls,
-        source: Source,
-        options: Options,
-        passes: Sequence[Pass],
-        model: str,
-        checkpoint: str,
-        **given: Any,
-    ) -> CheckpointUnit:
-        """Return the unit for these passes. `given` are further fields."""
+    def of(cls, source: Source, options: Options, passes: Sequence[Pass], **given: Any) -> CheckpointUnit:
+        """Return the unit for these passes. `given` are `model`, `checkpoint` and any further fields."""
         wanted = {}
         for one in passes:
-            for key, analyzer in one.keys(model, checkpoint).items():
+            for key, analyzer in one.keys(given["model"], given["checkpoint"]).items():
                 probe = {"probe": asdict(one.probe)} if one.probe and key.probe else {}
                 wanted[key] = with_layout_digest(job_settings(analyzer, one.options) | probe, one.options)
         seed = options.random_init
         origin = source.origin if seed is None else f"{source.origin} (untrained, seed {seed})"
-        given |= {"model": model, "checkpoint": checkpoint, "origin": origin, "revision": source.revision}
+        given |= {"origin": origin, "revision": source.revision}
         given["named_probes"] = [one.options.probe for one in passes if one.options.probe]
         given["optional_analyzers"] = optional_analyzers(options.analyzers)
         return cls(source=source, options=options, passes=passes, wanted=wanted, **given)
 
     def fingerprint(self, key: JobKey) -> str:
-        # The probe counts by its content: moving or renaming its file changes no row.
-        settings = self.wanted[key]
-        if key.probe and isinstance(self.source, LiveModel) and self.options.random_init is None:
-            settings = {**settings, "behaviour": self.source.behaviour}
-        if key.probe and self.chat_template_hash and self._reads_dataset(key):
-            settings = {**settings, "chat_template": self.chat_template_hash}
-        return fingerprint(self.digest, {**settings, "probe": key.probe and settings["probe"]["digest"]})
+        inputs = self._inputs_by_probe[key.probe] if key.probe else {"probe": None}
+        return fingerprint(self.digest, {**self.wanted[key], **inputs})
 
     @functools.cached_property
-    def chat_template_hash(self) -> str | None:
-        """The hash of a local model's chat template, which turns a dataset's conversations into text."""
-        if isinstance(self.source, LocalSource) and (file := self.source.path / CHAT_TEMPLATE).is_file():
-            return file_hash(file)
-        return None
-
-    def _reads_dataset(self, key: JobKey) -> bool:
-        return any(one.options.dataset and key in one.keys(key.model, key.checkpoint) for one in self.passes)
+    def _inputs_by_probe(self) -> dict[str | None, dict[str, Any]]:
+        return {one.probe_name: _probe_inputs(self.source, one) for one in self.passes}
 
     def is_met_by(self, stored: Manifest) -> bool:
         wanted = self.wanted[stored.key]
@@ -99,12 +80,10 @@ class CheckpointUnit(ModelUnit):
                 f"that all workers see at {self.source.path.parent}, and let training finish writing them."
             )
         with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
-            passes = [
-                one._replace(
-                    options=for_workers.unpacked(one.options, self.probe_files, Path(folder, str(n)))
-                )
-                for n, one in enumerate(self.passes)
-            ]
+            passes = []
+            for number, one in enumerate(self.passes):
+                options = for_workers.unpacked(one.options, self.probe_files, Path(folder, str(number)))
+                passes.append(one._replace(options=options))
             yield replace(self, passes=passes)
 
     def compute(self, ahead: Callable[[], None]) -> Iterator[Job]:
@@ -128,6 +107,17 @@ class CheckpointUnit(ModelUnit):
                 log.warning("Only the weights of %s are measured. %s", self, error)
                 jobs = measure(self, one, {key: todo[key] for key in todo if not key.probe}, ahead)
         yield from jobs
+
+
+def _probe_inputs(source: Source, one: Pass) -> dict[str, Any]:
+    """Return what decides a pass's activations, besides its settings and the source's digest."""
+    # The probe counts by its content: moving or renaming its file changes no row.
+    inputs: dict[str, Any] = {"probe": one.probe and one.probe.digest}
+    if isinstance(source, LiveModel) and one.options.random_init is None:
+        inputs["behaviour"] = source.behaviour
+    if isinstance(source, LocalSource) and one.options.dataset and (source.path / CHAT_TEMPLATE).is_file():
+        inputs["chat_template"] = file_hash(source.path / CHAT_TEMPLATE)  # it turns conversations into text
+    return inputs
 
 
 def with_layout_digest(settings: dict[str, Any], options: Options) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 
 from eigenhouse.ingest.analyzers.interface import NOT_APPLICABLE, Analyzer, Result, left_out, shares_the_pass
-from eigenhouse.ingest.analyzers.options import optional_analyzers
 from eigenhouse.ingest.analyzers.registry import RESERVED, built_ins
 from eigenhouse.ingest.analyzers.subject import Subject
 from eigenhouse.ingest.basics.result import NOTHING_FINITE
@@ -34,7 +33,7 @@ def measure(
     ahead()
     facts = checkpoint_facts(subject, must_read=not all(key.probe for key in todo))
     observing = [key for key, analyzer in todo.items() if key.probe and shares_the_pass(analyzer)]
-    optional = optional_analyzers(one.options.analyzers)
+    optional = unit.optional_analyzers
     observed = subject._observed([todo[key] for key in observing], optional) if observing else []
     others = ((key, subject._analyzed(todo[key], optional)) for key in todo if key not in observing)
     for key, results in itertools.chain(zip(observing, observed, strict=True), others):
@@ -59,7 +58,7 @@ def _job(
         raise EigenhouseError(NOTHING_FINITE.message)
     if not any(len(rows) for rows in result.rows.values()):
         reason = next((f.message for f in result.findings if f.kind == NOT_APPLICABLE), None)
-        if key.analyzer not in optional_analyzers(subject.options.analyzers):
+        if key.analyzer not in unit.optional_analyzers:
             remedy = reason or "Check --layers and the model's files."
             raise EigenhouseError(f"{key} found nothing to measure. {remedy}")
         result = left_out(f"The analyzer {key.analyzer} is left out. {reason or 'It found nothing.'}")

@@ -1,7 +1,5 @@
 """Choosing what to run on a checkpoint, and what to call the model that it gives."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,12 +28,13 @@ class Pass(NamedTuple):
     probe: ProbeIdentity | None
     is_probe_optional: bool = False  # nobody asked for it, so if it cannot be run the weights are enough
 
-    def key(self, model: str | None, checkpoint: str | None, analyzer: Analyzer) -> JobKey:
-        probe = self.probe and analyzer.needs == "activations" and (self.options.probe or self.probe.name)
-        return JobKey(model, checkpoint, analyzer.name, probe or None)
+    @property
+    def probe_name(self) -> str | None:
+        return None if self.probe is None else self.options.probe or self.probe.name
 
     def keys(self, model: str | None, checkpoint: str | None) -> dict[JobKey, Analyzer]:
-        return {self.key(model, checkpoint, analyzer): analyzer for analyzer in self.analyzers}
+        probes = {"weights": None, "activations": self.probe_name}
+        return {JobKey(model, checkpoint, one.name, probes[one.needs]): one for one in self.analyzers}
 
 
 def make_pass(source: Source, options: Options) -> Pass:
@@ -47,15 +46,15 @@ def make_pass(source: Source, options: Options) -> Pass:
         raise EigenhouseError(f"None of the analyzers {names} is left to run. Change --only or --analyzer.")
     on_weights = [analyzer for analyzer in chosen if analyzer.needs == "weights"]
     on_probe = [part for one in chosen if one.needs == "activations" for part in _parts(one, options)]
+    unnamed = {*DEFAULT_ANALYZERS, *optional_analyzers(options.analyzers)}
     if options.edit:
-        _check_edited(chosen, options)
+        _check_edited(chosen, unnamed)
         on_weights = []  # an edit changes no weight, so their results would repeat the unedited model's
     obstacle = _obstacle(source, options) if source.runnable and on_probe else None
     if source.runnable and obstacle is None:
         return Pass(options, on_probe + on_weights, identify_probe(options) if on_probe else None)
     inputs = (options.text, options.dataset, options.token_ids, options.repeated_tokens, options.task)
     given_probe = any((*inputs, options.probe, options.pre_rope, options.skip_first, options.needle))
-    unnamed = {*DEFAULT_ANALYZERS, *optional_analyzers(options.analyzers)}
     asked = any(given_probe or analyzer.name not in unnamed for analyzer in on_probe)
     if isinstance(source, LiveModel) and source.is_own and on_probe and options.random_init is None:
         is_probe_optional = not asked and bool(on_weights)
@@ -82,8 +81,7 @@ def _parts(analyzer: Analyzer, options: Options) -> list[Analyzer]:
     return [*analyzer.parts(options)] if isinstance(analyzer, Effects) else [analyzer]
 
 
-def _check_edited(chosen: Sequence[Analyzer], options: Options) -> None:
-    unnamed = {*DEFAULT_ANALYZERS, *optional_analyzers(options.analyzers)}
+def _check_edited(chosen: Sequence[Analyzer], unnamed: set[str]) -> None:
     for analyzer in chosen:
         if analyzer.needs == "weights":
             if analyzer.name not in unnamed or all(one.needs == "weights" for one in chosen):

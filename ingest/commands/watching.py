@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -10,12 +11,10 @@ from typing import Any
 from eigenhouse.ingest.analyzers.options import HEALTH
 from eigenhouse.ingest.basics.outcome import Outcome
 from eigenhouse.ingest.basics.progress import log
-from eigenhouse.ingest.basics.settings import require_count
 from eigenhouse.ingest.commands.project import run_project
 from eigenhouse.ingest.commands.project.project import read_project
 from eigenhouse.ingest.commands.sweep import sweep_builders
 from eigenhouse.ingest.engine import run_together
-from eigenhouse.ingest.engine.unit import Request
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.watching import Settled, watch
 from eigenhouse.warehouse.upkeep.maintenance import vacuum
@@ -26,30 +25,17 @@ _SECONDS_BETWEEN_VACUUMS = 3600.0
 
 
 def watch_sweep(
-    sources: Sequence[str],
-    show: Show,
-    *,
-    warehouse: Location,
-    model: str | None,
-    match: Sequence[str] | None,
-    every: int,
-    phases: Sequence[str] | None,
-    scheduler: str | None,
-    force: bool,
-    **options: Any,
+    sources: Sequence[str], show: Show, warehouse: Location, options: dict[str, Any], **choices: Any
 ) -> None:
     """Sweep folders, which need not exist yet, until Ctrl-C. A mistake in the options is raised at once."""
     folders = [Path(os.path.abspath(os.path.expanduser(source))) for source in sources]
-    options["analyzers"] = options.get("analyzers") or [HEALTH]
-    require_count(every, "--every", 1)
-
-    def builders(settled: Settled, force: bool) -> list[tuple[str, Callable[[], Request]]]:
-        return sweep_builders(sources, warehouse, model, match, every, phases, force, options, settled)
+    scheduler, force = choices.pop("scheduler"), choices.pop("force")
+    builders = partial(sweep_builders, sources, warehouse, {"analyzers": [HEALTH]} | options, **choices)
 
     def sweep(settled: Settled, force: bool) -> Outcome:
-        return run_together(builders(settled, force), scheduler)[0]
+        return run_together(builders(settled=settled, force=force), scheduler)[0]
 
-    builders(Settled({}, {}), force)  # only to raise a mistake in the options before watching begins
+    builders(settled=Settled({}, {}))  # only to raise a mistake in the options before watching begins
     _follow(Store(warehouse), lambda: folders, sweep, show, force)
 
 

@@ -1,7 +1,5 @@
 """Spreading checkpoints over a Dask cluster."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import uuid
@@ -131,19 +129,18 @@ class _Queue:
                 if self._running[future] is not self._alone:
                     self._suspects.append(self._running.pop(future))
                     continue
-                answer = _failed(
-                    "Every worker that tried it died. Give the workers more memory or time.", "killed"
-                )
+                reason = "Every worker that tried it died. Give the workers more memory or time."
+                answer = [], Failure(reason, "killed")
             except Exception as error:
                 if future.status != "error":
                     if isinstance(error, TimeoutError):
                         continue  # its worker died holding the result, and it is being repeated
                     raise
-                answer = _failed(
+                reason = (
                     f"A worker could not run it ({type(error).__name__}: {error}). Install the same "
-                    "Eigenhouse, and any analyzers of your own, on the scheduler and every worker.",
-                    type(error).__name__,
+                    "Eigenhouse, and any analyzers of your own, on the scheduler and every worker."
                 )
+                answer = [], Failure(reason, type(error).__name__)
             yield self._running.pop(future), answer
 
     def _submit(self, unit: Unit) -> None:
@@ -152,10 +149,6 @@ class _Queue:
             return
         key, version = f"eigenhouse-{uuid.uuid4().hex}", library_versions().get("eigenhouse")
         self._running[self._client.submit(compute_on_worker, unit.packed(), version, key=key)] = unit
-
-
-def _failed(reason: str, fault: str) -> Answer:
-    return [], Failure(reason, fault)
 
 
 def _jobs(answer: Answer) -> Iterator[Job]:

@@ -12,11 +12,8 @@ class Failure(EigenhouseError):
     """One unit failed, perhaps through a mistake in the request. `fault` says which check it failed."""
 
     def __init__(self, reason: str, fault: object = None) -> None:
-        super().__init__(reason, fault)
+        super().__init__(reason)
         self.reason, self.fault = reason, fault
-
-    def __str__(self) -> str:
-        return self.reason
 
 
 class Damaged(Failure):

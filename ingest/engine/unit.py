@@ -1,7 +1,5 @@
 """What the engine is given: a request, made of units."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

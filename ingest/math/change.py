@@ -18,11 +18,11 @@ Pairs = Callable[[], Iterable[tuple[Floats, Floats]]]
 
 
 class Subspaces(NamedTuple):
-    """The leading `size` singular vectors of two matrices. The rest is None if either matrix is zero."""
+    """Columns of `weight_changes`, about two matrices' leading singular vectors. A zero matrix has none."""
 
-    size: int = 0
-    overlap: float | None = None
-    chance: float | None = None
+    subspace_size: int = 0
+    subspace_overlap: float | None = None
+    chance_overlap: float | None = None
     base_gap: float | None = None
     n_intruders: int | None = None
 
@@ -88,8 +88,8 @@ def _subspaces(base_values: Doubles, base: Doubles, tuned: Doubles) -> Subspaces
     following = base_values[size] if size < len(base_values) else 0.0
     return Subspaces(
         size,
-        overlap=min(float((cosines[:size] ** 2).sum()) / size, 1.0),
-        chance=size / len(base),
+        subspace_overlap=min(float((cosines[:size] ** 2).sum()) / size, 1.0),
+        chance_overlap=size / len(base),
         base_gap=float(1 - following / base_values[size - 1]),
         n_intruders=int((np.abs(cosines).max(axis=0) < INTRUDER_COSINE).sum()),
     )

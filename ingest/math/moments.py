@@ -52,13 +52,7 @@ class Moments:
 
     def without(self, part: Moments) -> Moments:
         """Return the moments of what is left when `part` of the rows is taken away."""
-        count = self.count - part.count
-        shift = self.mean - part.mean
-        step = shift * (part.count / np.maximum(count, 1))[..., None]
-        scatter = outer(-self.count[..., None] * step, shift)
-        scatter += self.scatter
-        scatter -= part.scatter
-        return Moments(count, self.mean + step, scatter)
+        return self.merge(Moments(-part.count, part.mean, -part.scatter))
 
     def total(self) -> Moments:
         """Return the moments of all the sets along the first axis, taken together."""

@@ -25,7 +25,7 @@ _SETTLED = 1e-9  # power iteration has settled if its last step moves a unit vec
 
 @dataclass(frozen=True, eq=False)
 class HeadFit:
-    """The PCA of queries or keys. Past the first, fields are columns of `head_pca` and `head_position`."""
+    """The PCA of queries or keys. Past the first three, the fields are columns of `head_pca`."""
 
     finite: NDArray[np.bool_]  # (...); false where the vectors held NaN or infinity
     n_samples: NDArray[np.int64]  # (...)

@@ -5,7 +5,6 @@ from typing import Any
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Options, Subject
 from eigenhouse.ingest.probes.identity import DEFAULT_CONTEXT
 from eigenhouse.warehouse.tables.forward import ATTENTION_TABLES
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class AttentionScores(Analyzer):
@@ -14,7 +13,7 @@ class AttentionScores(Analyzer):
     name = "attention"
     needs = "activations"
     version = 2
-    tables: tuple[Table, ...] = ATTENTION_TABLES
+    tables = ATTENTION_TABLES
 
     def observe(self, subject: Subject) -> Observer:
         from eigenhouse.ingest.analyzers.attention.observer import AttentionObserver

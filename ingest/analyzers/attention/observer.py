@@ -1,7 +1,5 @@
 """Keeping running sums of each layer's scores, and turning them into rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -13,11 +13,10 @@ from eigenhouse.ingest.analyzers.loss import Loss
 from eigenhouse.ingest.analyzers.settings import settings_of
 from eigenhouse.ingest.basics.edits import KINDS, Edit, checked_heads, checked_kind, read_heads
 from eigenhouse.ingest.basics.progress import log
-from eigenhouse.ingest.basics.settings import CONFIG, OneOrMany, Settings, Use
+from eigenhouse.ingest.basics.settings import CONFIG, Flag, OneOrMany, Settings
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.names import check_name
 from eigenhouse.warehouse.tables.effects import EFFECT_TABLES
-from eigenhouse.warehouse.tables.schema import Table
 
 PRUNED = "prune-"
 DEFAULT_EXACT = 8
@@ -71,26 +70,33 @@ class EffectSettings(Settings):
     intervention: Annotated[
         Sequence[Annotated[str, AfterValidator(checked_kind)]],
         OneOrMany,
-        Field(min_length=1, description=f"For effects: {KINDS}; repeatable. Default: mean."),
-        Use(metavar="KIND"),
+        Field(min_length=1),
+        Flag(f"For effects: {KINDS}; repeatable. Default: mean.", metavar="KIND"),
     ] = ("mean",)
     exact: Annotated[
         int | Literal["all"] | None,
         BeforeValidator(_exact),
-        Field(description="For effects: run the N largest heads and N others exactly, or all. Default: 8."),
-        Use(typed=str, metavar="N"),
+        Flag(
+            "For effects: run the N largest heads and N others exactly, or all. Default: 8.",
+            typed=str,
+            metavar="N",
+        ),
     ] = None
     head_set: Annotated[
         Mapping[str, str] | None,
         BeforeValidator(lambda given: (given and _named_sets(given)) or None),
-        Field(description="For effects: edit these heads together, against random sets; repeatable."),
-        Use(typed=list[str], metavar="NAME=HEADS"),
+        Flag(
+            "For effects: edit these heads together, against random sets; repeatable.",
+            typed=list[str],
+            metavar="NAME=HEADS",
+        ),
     ] = None
     prune: Annotated[
         Sequence[Annotated[float, AfterValidator(_share)]],
         OneOrMany,
-        Field(description="For effects: find this share of the heads that costs least to edit; repeatable."),
-        Use(metavar="SHARE"),
+        Flag(
+            "For effects: find this share of the heads that costs least to edit; repeatable.", metavar="SHARE"
+        ),
     ] = ()
 
 
@@ -99,7 +105,7 @@ class Effects(Analyzer):
 
     name = "effects"
     needs = "activations"
-    tables: tuple[Table, ...] = EFFECT_TABLES
+    tables = EFFECT_TABLES
     Settings = EffectSettings
     only_by_name = True
     held_bytes = Loss.held_bytes

@@ -1,7 +1,5 @@
 """The three kinds of job: single heads, a named set, and the set that costs least."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +11,7 @@ from eigenhouse.ingest.analyzers.effects.scorer import NoRoom, Scorer, Scores
 from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.basics.edits import WINDOW_START, Head, Heads, written
 from eigenhouse.ingest.basics.progress import log
+from eigenhouse.ingest.basics.result import table_of
 from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.models.architectures.running import cached_windows
 from eigenhouse.ingest.probes.token_ids import Ids
@@ -27,6 +26,7 @@ _NO_ROOM = Finding(
     "The backward pass does not fit in memory, so there are no estimates, and exact effects take their "
     "place. For estimates, pass --force with more memory, a shorter --context or --dtype bfloat16.",
 )
+_NOT_FINITE = Finding("non_finite", "The score is NaN or infinite, so some effects are NULL.")
 _Unit = frozenset[Head]  # heads that are chosen together
 
 
@@ -61,20 +61,13 @@ def single_heads(scorer: Scorer, kind: str, exact: int | str | None) -> Result:
         log.info("No room for estimates. Exact effects take %d passes.", 1 + min(2 * n_each, len(units)))
         with scorer.working(1 + min(2 * n_each, len(units))):
             run_exactly(estimate)
-    heads = [min(unit) for unit in units]
+    layers, heads = np.transpose([min(unit) for unit in units])
+    group_sizes = [scorer.shapes[layer].n_heads // scorer.shapes[layer].n_kv_heads for layer in layers]
+    key = {"intervention": kind, "layer": layers, "head": heads, "kv_head": heads // group_sizes}
     numbers = {"first_order": first_order, "estimate": estimate, "effect": effect, "effect_se": error}
-    columns = {
-        "intervention": [kind] * len(heads),
-        "layer": [layer for layer, _ in heads],
-        "head": [head for _, head in heads],
-        "kv_head": [head // _group_size(scorer, layer) for layer, head in heads],
-        **{name: pa.array(values, mask=~np.isfinite(values)) for name, values in numbers.items()},
-        "picked_as": pa.array(picked_as, pa.string()),
-    }
-    is_finite = np.isfinite(effect[picked_as.astype(bool)]).all() and (
-        findings or np.isfinite(estimate).all()
-    )
-    return _result(scorer, {"head_effects": pa.table(columns)}, findings, is_finite=bool(is_finite))
+    rows = {"head_effects": table_of(**key, **numbers, picked_as=picked_as)}
+    computed = np.append(effect[picked_as.astype(bool)], [] if _NO_ROOM in findings else estimate)
+    return _result(scorer, rows, findings, computed)
 
 
 def head_set(scorer: Scorer, kind: str, name: str, heads: Heads) -> Result:
@@ -82,7 +75,7 @@ def head_set(scorer: Scorer, kind: str, name: str, heads: Heads) -> Result:
     scorer.editor.check_heads(heads)
     controls = _random_sets(scorer, kind, heads, from_others=True) if heads else []
     with scorer.working(2 + len(controls)):
-        return _against(controls, scorer, kind, name, heads, np.arange(len(scorer.tokens.ids)), [])
+        return _set_effect(scorer, kind, name, [heads, *controls], np.arange(len(scorer.tokens.ids)), [])
 
 
 def pruned(scorer: Scorer, kind: str, name: str, share: float) -> Result:
@@ -111,21 +104,16 @@ def pruned(scorer: Scorer, kind: str, name: str, share: float) -> Result:
             order = list(np.argsort(costs, kind="stable")[:size])
         chosen = _joined(units, order)
         controls = _random_sets(scorer, kind, chosen, from_others=False)  # the choice must beat a blind one
-        return _against(controls, scorer, kind, name, chosen, held_out, findings)
+        return _set_effect(scorer, kind, name, [chosen, *controls], held_out, findings)
 
 
-def _against(
-    controls: list[Heads],
-    scorer: Scorer,
-    kind: str,
-    name: str,
-    heads: Heads,
-    sequences: Ids,
-    findings: list[Finding],
+def _set_effect(
+    scorer: Scorer, kind: str, name: str, sets: list[Heads], sequences: Ids, findings: list[Finding]
 ) -> Result:
+    """Return the effect of the first of `sets`, against the others as its controls."""
     every = [(layer, head) for layer, shape in scorer.editor.shapes.items() for head in range(shape.n_heads)]
-    heads = heads or frozenset(every)
-    scores = scorer.exact(kind, [heads, *controls], sequences)
+    heads = sets[0] or frozenset(every)
+    scores = scorer.exact(kind, [heads, *sets[1:]], sequences)
     (effect, *random), (error, *_) = _effects(scores)
     baseline = scores.totals[0].sum() / scores.n_scored.sum()
     is_finite = np.isfinite(scores.totals).all(1)
@@ -141,7 +129,7 @@ def _against(
     tables = {"set_effects": pa.Table.from_pylist([key | row])}
     if kind.startswith("window") and (cache := _cache(scorer, int(kind.partition("=")[2]), heads)):
         tables["cache_windows"] = pa.Table.from_pylist([key | one for one in cache])
-    return _result(scorer, tables, findings, is_finite=bool(is_finite.all()))
+    return _result(scorer, tables, findings, scores.totals)
 
 
 def _random_sets(scorer: Scorer, kind: str, heads: _Unit, *, from_others: bool) -> list[Heads]:
@@ -184,10 +172,6 @@ def _units(scorer: Scorer, *, by_kv_head: bool = False) -> list[_Unit]:
     return units
 
 
-def _group_size(scorer: Scorer, layer: int) -> int:
-    return scorer.shapes[layer].n_heads // scorer.shapes[layer].n_kv_heads
-
-
 def _joined(units: list[_Unit], numbers: Sequence[int]) -> _Unit:
     return frozenset(head for number in numbers for head in units[number])
 
@@ -213,10 +197,6 @@ def _effects(scores: Scores) -> tuple[Doubles, Doubles]:
     return effect, np.sqrt(spread * n / (n - 1 or np.nan)) / counts.sum()
 
 
-def _result(scorer: Scorer, rows: dict[str, pa.Table], findings: list[Finding], *, is_finite: bool) -> Result:
-    if not is_finite:
-        findings = [
-            *findings,
-            Finding("non_finite", "The score is NaN or infinite, so some effects are NULL."),
-        ]
-    return Result(rows, [*scorer.tokens.findings, *findings])
+def _result(scorer: Scorer, rows: dict[str, pa.Table], findings: list[Finding], computed: Doubles) -> Result:
+    broken = [] if np.isfinite(computed).all() else [_NOT_FINITE]
+    return Result(rows, [*scorer.tokens.findings, *findings, *broken])

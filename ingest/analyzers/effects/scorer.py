@@ -72,10 +72,6 @@ class Scorer:
         self._advance: Callable[[int], None] = lambda _: None
         self._backs_one_at_a_time = False
 
-    @property
-    def is_loss(self) -> bool:
-        return self._wrong is None
-
     @contextmanager
     def working(self, n_passes: float) -> Iterator[None]:
         """Say how many passes over the probe the block will take, and show how far it is."""
@@ -115,7 +111,7 @@ class Scorer:
             self._advance(2 * self.editor.ids(rows).size)
         first_order, squares = sums / self._n_scored(sequences).sum()
         # Only the loss gets a second-order term. A difference of two logits is estimated to first order.
-        curvature = 0.5 if self.is_loss else 0.0
+        curvature = 0.5 if self._wrong is None else 0.0
         return first_order, first_order + curvature * squares
 
     def _slopes_that_fit(self, kind: str, rows: Ids, edited: Heads, by_kv_head: bool) -> Any:
@@ -123,7 +119,7 @@ class Scorer:
             try:
                 return self._slopes(kind, rows, edited, by_kv_head)
             except (RuntimeError, MemoryError) as error:
-                if not (isinstance(error, MemoryError) or is_out_of_memory(error)):
+                if not is_out_of_memory(error):
                     raise
             if len(rows) == 1:
                 raise NoRoom
@@ -165,7 +161,7 @@ class Scorer:
         sums = np.zeros((2, len(rows)))
         for block, at in self._blocks(self._states(output, rows), rows):
             scores, logits = self._scores(block, output, at)
-            is_right = logits.argmax(-1).cpu() == at.right if self.is_loss else scores < 0
+            is_right = logits.argmax(-1).cpu() == at.right if at.wrong is None else scores < 0
             for total, values in zip(sums, (scores, is_right), strict=True):
                 total += np.bincount(at.in_batch, values.cpu().numpy(), len(rows))
         return sums

@@ -4,7 +4,6 @@ from typing import Any
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Options, Subject
 from eigenhouse.warehouse.tables.forward import PROBE_LOSS
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class Loss(Analyzer):
@@ -12,7 +11,7 @@ class Loss(Analyzer):
 
     name = "loss"
     needs = "activations"
-    tables: tuple[Table, ...] = (PROBE_LOSS,)
+    tables = (PROBE_LOSS,)
 
     def observe(self, subject: Subject) -> Observer:
         from eigenhouse.ingest.analyzers.loss.observer import LossObserver

@@ -1,13 +1,11 @@
 """Summing the loss of each block of logits."""
 
-from __future__ import annotations
-
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
 from eigenhouse.ingest.analyzers.interface import Observer, Result
+from eigenhouse.ingest.basics.result import table_of
 from eigenhouse.ingest.models.running.batches import Batch
 from eigenhouse.ingest.probes.tokens import Tokens
 from eigenhouse.warehouse.storage.jobs import Finding
@@ -37,9 +35,6 @@ class LossObserver(Observer):
         loss = self._sums[used] / self._counts[used]
         if not np.isfinite(loss).all():
             findings.append(Finding("non_finite", "The logits hold NaN or infinity, so the loss is NULL."))
-        columns = {
-            "bucket": used,
-            "n_tokens": self._counts[used],
-            "loss": pa.array(loss, mask=~np.isfinite(loss)),
-        }
-        return [Result({"probe_loss": pa.table(columns)}, findings)]
+        return [
+            Result({"probe_loss": table_of(bucket=used, n_tokens=self._counts[used], loss=loss)}, findings)
+        ]

@@ -2,7 +2,6 @@
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Subject
 from eigenhouse.warehouse.tables.effects import PATTERN_TABLES
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class Patterns(Analyzer):
@@ -10,7 +9,7 @@ class Patterns(Analyzer):
 
     name = "patterns"
     needs = "activations"
-    tables: tuple[Table, ...] = PATTERN_TABLES
+    tables = PATTERN_TABLES
     only_by_name = True  # since it stores the user's text
 
     def observe(self, subject: Subject) -> Observer:

@@ -1,7 +1,5 @@
 """Keeping one sequence's attention weights."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -6,7 +6,6 @@ from typing import Any
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Options, Result, Subject
 from eigenhouse.ingest.analyzers.settings import PcaSettings
 from eigenhouse.warehouse.tables.activations import ACTIVATION_TABLES
-from eigenhouse.warehouse.tables.schema import Table
 
 _AVERAGED = ("explained_variance", "r_q", "r_k")
 
@@ -16,7 +15,7 @@ class PositionPCA(Analyzer):
 
     name = "position_pca"
     needs = "activations"
-    tables: tuple[Table, ...] = ACTIVATION_TABLES
+    tables = ACTIVATION_TABLES
     Settings = PcaSettings
 
     def observe(self, subject: Subject) -> Observer:

@@ -1,7 +1,5 @@
 """The RoPE-only control: what the joint fit would find if rotation were the only source of position."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

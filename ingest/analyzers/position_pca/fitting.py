@@ -29,10 +29,10 @@ from eigenhouse.ingest.math.pca import (
     supported_components,
 )
 from eigenhouse.ingest.math.rope import Pairing
-from eigenhouse.ingest.probes.tokens import Tokens
 from eigenhouse.warehouse.storage.jobs import CheckpointFacts, Finding
 
 PRE_ROPE_SUFFIX = "-pre-rope"
+_Stages = dict[int, Stage]  # by layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +46,10 @@ class _LayerFit:
     geometry: Geometry
 
 
-def make_results(recording: Recording, tokens: Tokens, options: PcaSettings) -> list[Result]:
+def make_results(recording: Recording) -> list[Result]:
     """Return the result after rotation and, if it was asked for and can be had, the one before."""
-    records = recording.layers
-    findings = [*tokens.findings, *_rotation_findings(recording, options)]
+    records, options = recording.layers, recording.options
+    findings = [*recording.tokens.findings, *_rotation_findings(recording)]
     after = {layer: record.after for layer, record in records.items()}
     # Where a layer does not rotate, before is the same as after.
     before = {
@@ -58,46 +58,37 @@ def make_results(recording: Recording, tokens: Tokens, options: PcaSettings) -> 
         if record.before is not None or record.uses_rope is False
     }
     controlled = options.rope_control and any(record.uses_rope for record in records.values())
-    results = [
-        _result(recording, tokens, options, after, before if controlled else {}, "post_rope", findings)
-    ]
+    results = [_result(recording, "post_rope", after, before if controlled else {}, findings)]
     if options.pre_rope and before:
-        result = _result(recording, tokens, options, before, {}, "pre_rope", findings)
+        result = _result(recording, "pre_rope", before, {}, findings)
         results.append(replace(result, probe_suffix=PRE_ROPE_SUFFIX))
     return results
 
 
 def _result(
-    recording: Recording,
-    tokens: Tokens,
-    options: PcaSettings,
-    stages: dict[int, Stage],
-    controls: dict[int, Stage],
-    stage_name: str,
-    findings: list[Finding],
+    recording: Recording, name: str, stages: _Stages, controls: _Stages, findings: list[Finding]
 ) -> Result:
     def fit(layer: int) -> _LayerFit:
-        return _fit_layer(stages[layer], controls.get(layer), recording.layers[layer], tokens, options)
+        return _fit_layer(recording, layer, stages[layer], controls.get(layer))
 
     # Matrices this small gain nothing from BLAS threads, so the layers share the cores instead.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         fits = dict(zip(stages, pool.map(fit, stages), strict=True))
     if not any((fit.q.finite[:, None] & fit.k.finite).any() for fit in fits.values()):
         findings = [*findings, NOTHING_FINITE]
-    rows = _rows(fits, recording.layers, tokens.ids.shape[1])
-    _add_projections(rows, fits, stages, recording, options.projections)
+    rows = _rows(fits, recording)
+    _add_projections(rows, fits, stages, recording)
     return Result(
         rows=rows.tables(),
-        findings=[*findings, *_component_findings(fits.values(), options), *rows.findings()],
-        probe_facts=replace(tokens.facts, stage=stage_name, backend="moments", device=recording.device),
+        findings=[*findings, *_component_findings(fits.values(), recording.options), *rows.findings()],
+        probe_facts=replace(recording.tokens.facts, stage=name, backend="moments", device=recording.device),
         checkpoint_facts=_observed_shape(recording),
     )
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _fit_layer(
-    stage: Stage, before: Stage | None, record: LayerRecord, tokens: Tokens, options: PcaSettings
-) -> _LayerFit:
+def _fit_layer(recording: Recording, layer: int, stage: Stage, before: Stage | None) -> _LayerFit:
+    record, options, own = recording.layers[layer], recording.options, recording.tokens.ids.shape[1]
     q, k = stage.q.moments(), stage.k.moments()
     n_heads, n_kv_heads = q.count.shape[1], k.count.shape[1]
     kv_heads = np.arange(n_heads) // (n_heads // n_kv_heads)
@@ -109,16 +100,14 @@ def _fit_layer(
     if before is not None:
         grouped = (q, k) if before is stage else (before.q.moments(), before.k.moments())
         pairing = Pairing.half(0) if record.rotation is None else record.rotation.pairing
-        unrotated, tables = Unrotated(*grouped, kv_heads, pairing), _tables(record, tokens, options)
+        unrotated, tables = Unrotated(*grouped, kv_heads, pairing), _tables(record, own, options)
         controls = {length: unrotated.control(table, count) for length, table in tables.items()}
-        own = tokens.ids.shape[1]
         excess = unrotated.excess(tables[own], controls[own], joint, geometry)
     return _LayerFit(fit_head(q, count), fit_head(k, count), joint, kv_heads, controls, excess, geometry)
 
 
-def _tables(record: LayerRecord, tokens: Tokens, options: PcaSettings) -> dict[int, Moments]:
-    """Return the moments of a layer's rotary tables, for each forecast and for the probe's own positions."""
-    own = tokens.ids.shape[1]
+def _tables(record: LayerRecord, own: int, options: PcaSettings) -> dict[int, Moments]:
+    """Return the moments of a layer's rotary tables, for each forecast and for the probe's `own` length."""
     if record.tables is not None:
         return record.forecasts | {own: record.tables.moments()[0, 0]}
     # A layer that does not rotate has no tables, and positions make no difference to its control.
@@ -127,30 +116,29 @@ def _tables(record: LayerRecord, tokens: Tokens, options: PcaSettings) -> dict[i
     return dict.fromkeys([*options.forecast, own], stream.moments()[0])
 
 
-def _rows(fits: dict[int, _LayerFit], records: dict[int, LayerRecord], own_length: int) -> QKRows:
-    rows = QKRows()
+def _rows(fits: dict[int, _LayerFit], recording: Recording) -> QKRows:
+    rows, own_length = QKRows(), recording.tokens.ids.shape[1]
     for layer, fit in fits.items():
-        heads, uses_rope = np.arange(len(fit.kv_heads)), records[layer].uses_rope
+        heads, uses_rope = np.arange(len(fit.kv_heads)), recording.layers[layer].uses_rope
         rows.add_head(layer, heads, "q", fit.q, uses_rope)
         rows.add_head(layer, np.unique(fit.kv_heads), "k", fit.k, uses_rope)
         rows.add_joint(layer, heads, fit.kv_heads, fit.joint, uses_rope)
         rows.add_geometry(layer, heads, fit.kv_heads, fit.joint, fit.geometry, fit.excess)
         for length, control in fit.controls.items():
-            excess = fit.excess if length == own_length else None
-            rows.add_control(layer, heads, fit.kv_heads, control, length, excess)
+            rows.add_control(
+                layer, fit.kv_heads, control, length, fit.excess if length == own_length else None
+            )
     return rows
 
 
-def _add_projections(
-    rows: QKRows, fits: dict[int, _LayerFit], stages: dict[int, Stage], recording: Recording, n_heads: int
-) -> None:
+def _add_projections(rows: QKRows, fits: dict[int, _LayerFit], stages: _Stages, recording: Recording) -> None:
     ranked = sorted(
         (-strength, layer, head)
         for layer, fit in fits.items()
         for head, strength in enumerate(positional_strength(fit.joint))
         if not np.isnan(strength)
     )
-    for _, layer, head in ranked[:n_heads]:
+    for _, layer, head in ranked[: recording.options.projections]:
         fit, stage = fits[layer], stages[layer]
         for kind, points in (("q", stage.q.points[head]), ("k", stage.k.points[fit.kv_heads[head]])):
             projected = (points - fit.joint.centre[head]) @ fit.joint.axes[head].T
@@ -174,8 +162,8 @@ def _component_findings(fits: Iterable[_LayerFit], options: PcaSettings) -> list
     return [Finding("few_components", message)]
 
 
-def _rotation_findings(recording: Recording, options: PcaSettings) -> list[Finding]:
-    records = recording.layers
+def _rotation_findings(recording: Recording) -> list[Finding]:
+    records, options = recording.layers, recording.options
     wanted = {"the RoPE-only control": options.rope_control, "the vectors before rotation": options.pre_rope}
     left_out = " and ".join(name for name, asked in wanted.items() if asked)
     unverified = [

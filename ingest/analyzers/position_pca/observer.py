@@ -1,7 +1,5 @@
 """Keeping the moments of every chosen layer as the probe passes."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -33,12 +31,10 @@ class PcaObserver(Observer):
         self._model, self._tokens, self._options = model, tokens, options
         config = model.config.get_text_config()
         _check_forecasts(config, tokens, options)
-        self._hides_rotation = isinstance(model, OwnModel)
-        self._rotary = declares_rotation(config) or self._hides_rotation
+        is_own, device = isinstance(model, OwnModel), str(driver_of(model).device)
+        self._rotary = declares_rotation(config) or is_own
         sample = Sample.of(tokens, POINTS_PER_KIND if options.projections else 0)
-        self._recording = Recording(
-            {}, sample, config.num_hidden_layers, str(driver_of(model).device), self._hides_rotation
-        )
+        self._recording = Recording(tokens, options, sample, config.num_hidden_layers, device, is_own)
         self._makers: list[TableMaker] = []
         self._forecasts: dict[tuple[int, str], dict[int, Moments]] = {}
 
@@ -54,10 +50,10 @@ class PcaObserver(Observer):
         records[layer].add(seen, batch)
 
     def results(self) -> list[Result]:
-        return make_results(self._recording, self._tokens, self._options)
+        return make_results(self._recording)
 
     def _start_layer(self, seen: Attention) -> LayerRecord:
-        record = LayerRecord(seen, self._tokens, self._recording.sample, self._options, rotary=self._rotary)
+        record = LayerRecord(seen, self._recording, rotary=self._rotary)
         for index, maker in enumerate(self._makers):
             if record.rotation is not None and torch.equal(maker.tables[0].cpu(), seen.tables[0].cpu()):
                 key = index, repr(record.rotation)

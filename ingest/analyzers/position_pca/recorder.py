@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -43,24 +43,20 @@ class Sample:
 class Recording:
     """What one pass over a probe left."""
 
-    layers: dict[int, LayerRecord]
+    tokens: Tokens
+    options: PcaSettings
     sample: Sample
     n_layers: int
     device: str
     hides_rotation: bool  # the model is not transformers', so only the end result of any rotation shows
+    layers: dict[int, LayerRecord] = field(default_factory=dict)
 
 
 class Vectors:
     """The queries, or the keys, of every head of a layer. Moments stay on the vectors' own device."""
 
     def __init__(
-        self,
-        first: Tensor,
-        skip: int,
-        n_groups: int = 1,
-        sample: Sample | None = None,
-        *,
-        rough: bool = False,
+        self, first: Tensor, skip: int, n_groups: int = 1, sample: Sample | None = None, rough: bool = False
     ) -> None:
         _, n_heads, _, width = first.shape
         origin, padded = for_float64(first[0, :, -1]), -(-(width + 2) // _TILE) * _TILE
@@ -114,9 +110,8 @@ class Stage:
 class LayerRecord:
     """One layer, from its first attention call on. That call shows whether and how the layer rotates."""
 
-    def __init__(
-        self, first: Attention, tokens: Tokens, sample: Sample, options: PcaSettings, *, rotary: bool
-    ) -> None:
+    def __init__(self, first: Attention, recording: Recording, *, rotary: bool) -> None:
+        tokens, options, sample = recording.tokens, recording.options, recording.sample
         self.uses_rope, self.rotation = examine(first, rotary=rotary)
         sizes = tokens.skip_first, min(len(tokens.ids), MAX_GROUPS)
         self.after = Stage(Vectors(first.q, *sizes, sample), Vectors(first.k, *sizes, sample))

@@ -1,7 +1,5 @@
 """How a layer rotates queries and keys, learnt by watching it and verified on its own vectors."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Iterator

@@ -9,19 +9,12 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from eigenhouse.ingest.analyzers.position_pca.control import Control, Excess
+from eigenhouse.ingest.basics.result import table_of
 from eigenhouse.ingest.math.arrays import Doubles
 from eigenhouse.ingest.math.pca import Geometry, HeadFit, JointFit
 from eigenhouse.warehouse.storage.jobs import Finding
 
 POINTS_PER_KIND = 256
-_HEAD_COLUMNS = (
-    "correlation",
-    "p_value",
-    "explained_variance_ratio",
-    "correlation_se",
-    "eigengap",
-    "jackknife_p_value",
-)
 _CONTROL_COLUMNS = ("explained_variance", "r_q", "r_k")
 _JOINT_COLUMNS = (*_CONTROL_COLUMNS, "r_q_se", "r_k_se", "eigengap", "qk_separation")
 _GAPS = {
@@ -36,31 +29,18 @@ class QKRows:
     """Collects one probe's rows. `head` is a number for one head's fit, or an array for a batch's."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[dict[str, NDArray[Any]]]] = defaultdict(list)
-        self._geometry: list[pa.Table] = []
+        self._parts: dict[str, list[pa.Table]] = defaultdict(list)
         self._gaps: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
 
     def add_head(
         self, layer: int, head: ArrayLike, kind: str, fit: HeadFit, uses_rope: bool | None = None
     ) -> None:
         """Add rows to `head_pca` and `head_position`."""
-        self._add(
-            "head_pca",
-            layer=layer,
-            head=_per_component(head),
-            kind=kind,
-            pca_dim=np.arange(fit.correlation.shape[-1]),
-            n_samples=_per_component(fit.n_samples),
-            **{name: getattr(fit, name) for name in _HEAD_COLUMNS},
-        )
-        self._add(
-            "head_position",
-            layer=layer,
-            head=head,
-            kind=kind,
-            position_variance=fit.position_variance,
-            uses_rope=uses_rope,
-        )
+        at = {"layer": layer, "head": _per_component(head), "kind": kind}
+        at["pca_dim"] = np.arange(fit.correlation.shape[-1])
+        self._add("head_pca", **at, n_samples=_per_component(fit.n_samples), **_columns_of(fit, first=3))
+        of_head = {"position_variance": fit.position_variance, "uses_rope": uses_rope}
+        self._add("head_position", layer=layer, head=head, kind=kind, **of_head)
         for index, number in np.ndenumerate(np.asarray(head)):
             for gap in _gaps_of(fit, index):
                 self._gaps[gap].append((layer, int(number), kind))
@@ -82,9 +62,8 @@ class QKRows:
     ) -> None:
         """Add rows to `qk_geometry`."""
         heads = np.ravel(head)
-        columns = {"layer": pa.array(np.full(len(heads), layer)), "head": pa.array(heads)}
-        columns["kv_head"] = pa.array(np.ravel(kv_head))
-        columns |= {f.name: _column([np.ravel(getattr(geometry, f.name))]) for f in fields(geometry)[1:]}
+        rows = table_of(layer=layer, head=heads, kv_head=kv_head, **_columns_of(geometry, first=1))
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
         columns["pc0_axis"] = _lists(fit.axes[..., 0, :].reshape(len(heads), -1))
         usable = np.zeros(len(heads), bool)
         if fit.replicates is not None:
@@ -100,25 +79,19 @@ class QKRows:
             if pair is not None:
                 r_q, r_k = pair.reshape(-1, len(heads), 2).T
                 columns |= {f"{prefix}_r_q_replicates": _lists(r_q), f"{prefix}_r_k_replicates": _lists(r_k)}
-        self._geometry.append(pa.table(columns))
+        self._parts["qk_geometry"].append(pa.table(columns))
 
     def add_control(
-        self,
-        layer: int,
-        head: ArrayLike,
-        kv_head: ArrayLike,
-        control: Control,
-        length: int,
-        excess: Excess | None,
+        self, layer: int, kv_heads: NDArray[Any], control: Control, length: int, excess: Excess | None
     ) -> None:
-        """Add rows to `qk_rope_only`."""
+        """Add a whole layer's rows to `qk_rope_only`."""
         of_first = {f"centred_{name}": getattr(control.centred, name) for name in _CONTROL_COLUMNS}
         errors = np.full((1, 2), np.nan) if excess is None else excess.errors
         of_first |= {"excess_r_q_se": errors[:, :1], "excess_r_k_se": errors[:, 1:]}
         is_first = np.arange(control.joint.r_q.shape[-1]) == 0
         self._add(
             "qk_rope_only",
-            **_joint_columns(layer, head, kv_head, control.joint, _CONTROL_COLUMNS),
+            **_joint_columns(layer, np.arange(len(kv_heads)), kv_heads, control.joint, _CONTROL_COLUMNS),
             context_length=length,
             **{name: np.where(is_first, values, np.nan) for name, values in of_first.items()},
         )
@@ -135,13 +108,10 @@ class QKRows:
 
     def tables(self) -> dict[str, pa.Table]:
         """Return the tables that have rows, with NULL for NaN."""
-        tables = {
-            table: pa.table({name: _column([part[name] for part in parts]) for name in parts[0]})
+        return {
+            table: pa.concat_tables(parts, promote_options="default").combine_chunks()
             for table, parts in self._parts.items()
         }
-        if self._geometry:
-            tables["qk_geometry"] = pa.concat_tables(self._geometry, promote_options="default")
-        return tables
 
     def findings(self) -> list[Finding]:
         """Return one finding for each reason that some heads have NULLs."""
@@ -152,8 +122,7 @@ class QKRows:
         ]
 
     def _add(self, table: str, **columns: Any) -> None:
-        arrays = np.broadcast_arrays(*columns.values())
-        self._parts[table].append({name: array.ravel() for name, array in zip(columns, arrays, strict=True)})
+        self._parts[table].append(table_of(**columns))
 
 
 def positional_strength(fit: JointFit) -> Doubles:
@@ -172,9 +141,8 @@ def _joint_columns(
     return keys | {"pc": np.arange(fit.r_q.shape[-1])} | {name: getattr(fit, name) for name in names}
 
 
-def _column(parts: list[NDArray[Any]]) -> pa.Array:
-    values = np.concatenate(parts)
-    return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else None)
+def _columns_of(fit: HeadFit | Geometry, *, first: int) -> dict[str, Any]:
+    return {field.name: getattr(fit, field.name) for field in fields(fit)[first:]}
 
 
 def _lists(rows: Doubles) -> pa.Array:

@@ -4,7 +4,6 @@ from typing import Any
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Options, Subject
 from eigenhouse.warehouse.tables.forward import RESIDUAL_SPECTRA
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class Residual(Analyzer):
@@ -12,7 +11,7 @@ class Residual(Analyzer):
 
     name = "residual"
     needs = "activations"
-    tables: tuple[Table, ...] = (RESIDUAL_SPECTRA,)
+    tables = (RESIDUAL_SPECTRA,)
 
     def observe(self, subject: Subject) -> Observer:
         from eigenhouse.ingest.analyzers.residual.observer import ResidualObserver

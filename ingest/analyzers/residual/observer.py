@@ -1,7 +1,5 @@
 """Keeping the stream's covariance at each layer, in float64."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

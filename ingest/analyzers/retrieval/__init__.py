@@ -2,7 +2,6 @@
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Subject
 from eigenhouse.warehouse.tables.long_context import RETRIEVAL_TABLES
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class Retrieval(Analyzer):
@@ -10,7 +9,7 @@ class Retrieval(Analyzer):
 
     name = "retrieval"
     needs = "activations"
-    tables: tuple[Table, ...] = RETRIEVAL_TABLES
+    tables = RETRIEVAL_TABLES
 
     def observe(self, subject: Subject) -> Observer:
         from eigenhouse.ingest.analyzers.retrieval.observer import RetrievalObserver

@@ -1,7 +1,5 @@
 """Scoring the few queries of each sequence that predict its needle."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import torch

@@ -2,7 +2,6 @@
 
 from eigenhouse.ingest.analyzers.interface import Analyzer, Observer, Subject
 from eigenhouse.warehouse.tables.long_context import ROPE_USAGE
-from eigenhouse.warehouse.tables.schema import Table
 
 
 class Rope(Analyzer):
@@ -10,7 +9,7 @@ class Rope(Analyzer):
 
     name = "rope"
     needs = "activations"
-    tables: tuple[Table, ...] = (ROPE_USAGE,)
+    tables = (ROPE_USAGE,)
 
     def observe(self, subject: Subject) -> Observer:
         from eigenhouse.ingest.analyzers.rope.observer import RopeObserver

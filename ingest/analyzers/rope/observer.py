@@ -1,7 +1,5 @@
 """Keeping sums of each layer's queries and keys before rotation, and turning them into rows by pair."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-import pyarrow as pa
-
 from eigenhouse.ingest.analyzers.interface import Result
 from eigenhouse.ingest.analyzers.spectra.measure import for_each
-from eigenhouse.ingest.analyzers.spectra.rows import NOT_FINITE, Row
+from eigenhouse.ingest.analyzers.spectra.rows import NOT_FINITE, Row, as_table
 from eigenhouse.ingest.analyzers.spectra.sketches import read_once
 from eigenhouse.ingest.basics.progress import some_names
 from eigenhouse.ingest.math.arrays import Floats
@@ -42,8 +40,7 @@ def measure_updates(tuned: Weights, base: Weights, layers: Sequence[int] | None,
     if len(untied) < len(pairs):
         rows += [row | {"matrix": "W_U", "tied": True} for row in rows if row["matrix"] == "W_E"]
     findings = [*_of_shapes(list(pairs.values()), others), *_of_values(rows, tuned, base, layers is None)]
-    fields = [field for field in WEIGHT_CHANGES.arrow_schema() if field.name not in ("model", "checkpoint")]
-    table = pa.Table.from_pylist([row | names for row in (*rows, *others)], pa.schema(fields))
+    table = as_table([row | names for row in (*rows, *others)], WEIGHT_CHANGES)
     return Result({WEIGHT_CHANGES.name: table}, findings)
 
 
@@ -107,11 +104,7 @@ def _measures(change: Change | None) -> Row:
         "cosine": None if cosine is None else max(min(cosine, 1.0), -1.0),
         "singular_values": values,
         "participation_ratio": float(participation_ratio(values)) if norm else None,
-        "subspace_size": subspaces.size,
-        "subspace_overlap": subspaces.overlap,
-        "chance_overlap": subspaces.chance,
-        "base_gap": subspaces.base_gap,
-        "n_intruders": subspaces.n_intruders,
+        **subspaces._asdict(),
         "problem": None if base else "all zero in the base",
     }
 

@@ -1,7 +1,5 @@
 """A project file, read and checked in full before anything is computed."""
 
-from __future__ import annotations
-
 import functools
 import glob
 import os
@@ -12,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from eigenhouse.ingest.analyzers.options import Options, named_analyzers, options_by_probe
-from eigenhouse.ingest.basics.settings import declared, shown, use_of
+from eigenhouse.ingest.basics.settings import declared, flag_of, shown
+from eigenhouse.ingest.commands.model import HubId
 from eigenhouse.ingest.commands.passes import default_model_name
 from eigenhouse.ingest.commands.project import keys
 from eigenhouse.ingest.commands.sweep.runs import find_runs, local_run, require_one
@@ -165,33 +164,28 @@ class _Reader:
 
     def _entry(self, kind: str, group_name: str, group: _Table, table: _Table) -> Entry:
         is_measured = kind in ("models", "sweeps")
-        own = (
-            self._checked_with_analyzers(table, keys.SOURCES[kind], group)
-            if is_measured
-            else keys.checked(table, keys.SOURCES[kind])
-        )
+        if is_measured:
+            own = self._checked_with_analyzers(table, keys.SOURCES[kind], group)
+        else:
+            own = keys.checked(table, keys.SOURCES[kind])
         given = {key: value for key, value in group.items() if key in _inherited(kind)} | own
-        source = (
-            self._path(given, "source")
-            if kind == "results"
-            else self._path_or_id(given, "source", of_dataset=kind == "captures")
-        )
+        if kind == "results":
+            source: Path | str = self._path(given, "source")
+        else:
+            source = self._path_or_id(given, "source", of_dataset=kind == "captures")
         if kind == "diffs":
             given = self._with_paths(given) | {"base": self._path_or_id(given, "base", of_dataset=False)}
         phases = [name.strip() for listed in given.pop("phases", ()) for name in listed.split(",")]
-        for what, name in [
-            *(("phase", phase) for phase in phases),
-            *((k, given[k]) for k in ("checkpoint", "probe") if k in given),
-        ]:
-            check_name(name, what)
+        for phase in phases:
+            check_name(phase, "phase")
+        for key in sorted(given.keys() & {"checkpoint", "probe"}):
+            check_name(given[key], key)
         check_place(given.get("phase"), given.get("step"))
         note, probes = given.pop("note", None), given.pop("probes", list(self._probes))
-        options = {
-            key: given.pop(key)
-            for key in keys.OPTIONS | keys.analyzers_keys()
-            if is_measured and key in given
-        }
-        passes = self._passes(self._with_paths(options), list(dict.fromkeys(probes))) if is_measured else []
+        passes = []
+        if is_measured:
+            options = {key: given.pop(key) for key in keys.OPTIONS | keys.analyzers_keys() if key in given}
+            passes = self._passes(self._with_paths(options), list(dict.fromkeys(probes)))
         del given["source"]
         entry = Entry(kind, group_name, source, given, passes, phases, note)
         check_name(entry.name, "model")
@@ -213,7 +207,7 @@ class _Reader:
 
     def _with_paths(self, options: _Table) -> _Table:
         """Return the options with each file as an absolute path."""
-        named = [key for key, field in declared(Options).items() if use_of(field).typed is Path]
+        named = [key for key, field in declared(Options).items() if flag_of(field).typed is Path]
         paths = {key: self._path(options, key) for key in named if key in options}
         if missing := next((path for path in paths.values() if not os.path.exists(path)), None):
             raise EigenhouseError(f"There is no file {missing}. Paths are relative to the project file.")
@@ -246,7 +240,7 @@ class _Reader:
                 f"{table[key]} is in the current folder, but paths are relative to the project file. Correct "
                 "the path or, for the Hub dataset of that name, run from another folder."
             )
-        return str(table[key])
+        return HubId(table[key])
 
     @contextmanager
     def _inside(self, place: str = "") -> Iterator[None]:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from eigenhouse.ingest import engine
 from eigenhouse.ingest.analyzers.options import options_by_probe
 from eigenhouse.ingest.basics.outcome import Outcome
+from eigenhouse.ingest.basics.settings import require_count
 from eigenhouse.ingest.commands.passes import default_model_name
 from eigenhouse.ingest.commands.sweep.planning import sweep_request
 from eigenhouse.ingest.commands.sweep.runs import find_runs, require_one
 from eigenhouse.ingest.engine.planning import plan
 from eigenhouse.ingest.engine.unit import Request
 from eigenhouse.ingest.sources.patterns import Given, listed
-from eigenhouse.warehouse.basics.watching import Settled
 from eigenhouse.warehouse.writing import Location, Store
 
 
@@ -49,7 +49,8 @@ def ingest_sweep(
     `source` may also be a glob or a list. Each run is then named after the part of its path that differs,
     and one that fails is listed in `failed` while the others go on.
     """
-    builders = sweep_builders(source, warehouse, model, match, every, phases, force, options)
+    choices = {"model": model, "match": match, "every": every, "phases": phases, "force": force}
+    builders = sweep_builders(source, warehouse, options, **choices)
     if len(builders) == 1:
         return engine.run(builders[0][1](), scheduler)
     return engine.run_together(builders, scheduler)[0]
@@ -67,7 +68,8 @@ def plan_sweep(
     **options: Any,
 ) -> list[PlannedCheckpoint]:
     """Return what `ingest_sweep` would do, in training order, without downloading or storing anything."""
-    builders = sweep_builders(source, warehouse, model, match, every, phases, force, options)
+    choices = {"model": model, "match": match, "every": every, "phases": phases, "force": force}
+    builders = sweep_builders(source, warehouse, options, **choices)
     return [line for _, build in builders for line in _planned(build())]
 
 
@@ -88,29 +90,12 @@ def _planned(request: Request) -> list[PlannedCheckpoint]:
 
 
 def sweep_builders(
-    source: Given | Sequence[Given],
-    warehouse: Location,
-    model: str | None,
-    match: str | Sequence[str] | None,
-    every: int,
-    phases: Sequence[str] | None,
-    force: bool,
-    options: dict[str, Any],
-    settled: Settled | None = None,
+    source: Given | Sequence[Given], warehouse: Location, options: dict[str, Any], **choices: Any
 ) -> list[tuple[str, Callable[[], Request]]]:
-    """Return the name of each run, with the function that builds its request."""
-    runs, passes = find_runs(listed(source), are_watched=settled is not None), options_by_probe(options)
-    if model is not None:
+    """Return the name of each run, with the function that builds its request. `choices` are its keywords."""
+    runs, passes = find_runs(listed(source), are_watched="settled" in choices), options_by_probe(options)
+    require_count(choices["every"], "--every", 1)
+    if choices["model"] is not None:
         require_one(runs, "--model")
-    build = functools.partial(
-        sweep_request,
-        Store(warehouse),
-        options=passes,
-        model=model,
-        match=match,
-        every=every,
-        phases=[phase.strip() for phase in phases.split(",")] if isinstance(phases, str) else phases or (),
-        force=force,
-        settled=settled,
-    )
+    build = functools.partial(sweep_request, Store(warehouse), options=passes, **choices)
     return [(default_model_name(run.name, passes[0]), functools.partial(build, run)) for run in runs]

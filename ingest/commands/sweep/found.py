@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from eigenhouse.ingest.basics.progress import log, some_names
 from eigenhouse.ingest.sources.checkpoint_names import counts_epochs, natural_order, without_weight_suffix
@@ -23,6 +24,10 @@ class Found:
     commit: str | None = None
     step_may_move: bool = False  # the step was read from its files, not its name
     problem: str | None = None
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"checkpoint": self.name, "phase": self.phase, "step": self.step}
 
 
 def require_few(count: int, origin: str) -> None:

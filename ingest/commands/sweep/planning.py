@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from eigenhouse.ingest.analyzers.options import Options
 from eigenhouse.ingest.basics.progress import log, some_names
-from eigenhouse.ingest.basics.settings import require_count
 from eigenhouse.ingest.commands.checkpoint import CheckpointUnit
 from eigenhouse.ingest.commands.chosen_heads import with_heads_listed
 from eigenhouse.ingest.commands.passes import Pass, default_model_name, make_pass
@@ -33,7 +32,7 @@ def sweep_request(
     model: str | None = None,
     match: str | Sequence[str] | None = None,
     every: int = 1,
-    phases: Sequence[str] = (),
+    phases: Sequence[str] | None = None,
     force: bool = False,
     settled: Settled | None = None,
 ) -> Request:
@@ -41,7 +40,6 @@ def sweep_request(
 
     A run that is being watched need not have begun, and only its `settled` checkpoints are taken.
     """
-    require_count(every, "--every", 1)
     options = with_heads_listed(options, store, series.name, model)
     name = default_model_name(series.name, options[0]) if model is None else model
     check_name(name, "model")
@@ -55,29 +53,29 @@ def sweep_request(
         return Request(store, name, [])
     selected = [_as_labelled(checkpoint, known) for checkpoint in matching(found, patterns, series.origin)]
     warn_of_mixed_units([checkpoint for checkpoint in selected if checkpoint.name not in known.step_of])
+    phases = [phase.strip() for phase in phases.split(",")] if isinstance(phases, str) else phases or ()
     order, names = order_phases(selected, known, phases), {checkpoint.name for checkpoint in found}
     gone = [_as_labelled(Found(old, None, None, old), known) for old in known.step_of.keys() - names]
     stored = store.jobs_of(name) if gone else []
     taken = {str(job.key.checkpoint) for job in stored if series.holds(job.source)}
     chosen = every_nth(in_training_order(selected, order), gone, taken, every, order, patterns)
-    newest = chosen[-1].name if chosen and settled is not None and isinstance(series, Folder) else None
-    if settled is not None and isinstance(series, Folder):
+    newest = None
+    if chosen and settled is not None and isinstance(series, Folder):
+        newest = chosen[-1].name
         chosen = [one for one in chosen if series.path in settled or series.path / one.entry in settled]
     if isinstance(series, Revisions):
         measured = set() if force else {job.revision for job in store.jobs_of(name)}
         sources = series.sources(chosen, options[0].weights, measured)
     else:
         sources = series.sources(chosen, options[0].weights)
-    units = _units(series, dict(zip(chosen, sources, strict=True)), options, name)
     guard = None if force and model is not None else Guard("checkpoint", "--model", "--model and --force")
-    for unit in units:
-        unit.guard = guard
+    units = _units(dict(zip(chosen, sources, strict=True)), options, name, guard)
     passed_over = None
     if isinstance(series, Folder):
         left_out = names - {one.name for one in chosen}
         others = [_as_labelled(one, known) for one in found if one.name in left_out]
         passed_over = [
-            CheckpointUnit.of(source, options[0], [], name, one.name, phase=one.phase, step=one.step)
+            CheckpointUnit.of(source, options[0], [], model=name, **one.place)
             for one, source in zip(others, series.sources(others, options[0].weights), strict=True)
         ]
         if stamp := series.stamp(found):
@@ -125,7 +123,7 @@ def _as_labelled(checkpoint: Found, known: Labels) -> Found:
 
 
 def _units(
-    series: Folder | Revisions, sources: dict[Found, Source], options: Sequence[Options], model: str
+    sources: dict[Found, Source], options: Sequence[Options], model: str, guard: Guard | None
 ) -> list[CheckpointUnit]:
     problems = {one: one.problem or _problem(source) for one, source in sources.items()}
     bare = [one.name for one, source in sources.items() if not problems[one] and not source.runnable]
@@ -141,13 +139,10 @@ def _units(
             if source.runnable or not some_run:
                 raise
             problems[one] = str(error)
-        problem = problems[one]
-        unit = CheckpointUnit.of(
-            source, options[0], [] if problem else passes[source.runnable], model, one.name
-        )
-        unit.problem = Damaged(problem) if problem else None
-        unit.phase, unit.step, unit.keeps_download = one.phase, one.step, False
-        units.append(unit)
+        problem = Damaged(reason) if (reason := problems[one]) else None
+        given = {"model": model, **one.place, "guard": guard, "problem": problem, "keeps_download": False}
+        chosen = [] if problem else passes[source.runnable]
+        units.append(CheckpointUnit.of(source, options[0], chosen, **given))
     if bare and some_run:
         log.warning("Unlike the others, these cannot be run, only read as weights: %s.", some_names(bare))
     return units

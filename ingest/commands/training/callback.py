@@ -1,7 +1,5 @@
 """`record`, called by the `transformers` Trainer."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -76,7 +74,8 @@ class EigenhouseCallback(TrainerCallback):
         setting_rows(self._settings)
         self.failed: dict[int, str] = {}
         self._model, self._every, self._phase, self._tokenizer = model, every, phase, tokenizer
-        self._store, self._force, self._options = Store(warehouse), force, options
+        self._store = Store(warehouse)
+        self._options = options | {"warehouse": self._store.path, "force": force}
         self._last_step: int | None = None
         self._log = TrainerLog(self._store)
         self._gradients: Gradients = {}
@@ -155,16 +154,8 @@ class EigenhouseCallback(TrainerCallback):
         self._last_step = step
         processor = given.get("processing_class") if self._tokenizer is None else self._tokenizer
         tokenizer = getattr(processor, "tokenizer", processor)
-        request = step_request(
-            given["model"],
-            model=self._model,
-            step=step,
-            phase=self._phase,
-            tokenizer=tokenizer if hasattr(tokenizer, "get_vocab") else None,
-            warehouse=self._store.path,
-            force=self._force,
-            **self._options,
-        )
+        options = self._options | {"tokenizer": tokenizer if hasattr(tokenizer, "get_vocab") else None}
+        request = step_request(given["model"], self._model, step, self._phase, options)
         request.begins_run = step == 0
         engine.run(request)
         self._log.begin_piece(place := Place.of(request))

@@ -17,19 +17,8 @@ from eigenhouse.warehouse.tables.training import GRADIENT_NORMS, RECORDED_METRIC
 from eigenhouse.warehouse.writing import Location, check_place
 
 
-def step_request(
-    module: Any,
-    /,
-    *,
-    model: str,
-    step: int,
-    phase: str | None = None,
-    tokenizer: Any = None,
-    warehouse: Location = None,
-    force: bool = False,
-    **options: Any,
-) -> Request:
-    """Return the request that measures a live model, as `record` does."""
+def step_request(module: Any, model: str, step: int, phase: str | None, options: dict[str, Any]) -> Request:
+    """Return the request that measures a live model. `options` are further arguments of `ingest_model`."""
     if not isinstance(step, bool):
         with suppress(TypeError):
             step = operator.index(step)  # a NumPy or torch integer
@@ -43,8 +32,9 @@ def step_request(
                 "or call `ingest_model`."
             )
     checkpoint = f"step-{step}" if phase is None else f"{phase}-step-{step}"
-    options |= {"model": model, "checkpoint": checkpoint, "step": step, "phase": phase, "dtype": "auto"}
-    request = model_request(module, warehouse=warehouse, tokenizer=tokenizer, force=force, **options)
+    request = model_request(
+        module, model=model, checkpoint=checkpoint, step=step, phase=phase, dtype="auto", **options
+    )
     request.is_recorded = True
     return request
 
@@ -72,16 +62,8 @@ def record(
     """
     from eigenhouse.ingest.commands.training.gradients import gradient_norms, gradients_of
 
-    request = step_request(
-        module,
-        model=model,
-        step=step,
-        phase=phase,
-        tokenizer=tokenizer,
-        warehouse=warehouse,
-        force=force,
-        **options,
-    )
+    options |= {"tokenizer": tokenizer, "warehouse": warehouse, "force": force}
+    request = step_request(module, model, step, phase, options)
     rows = {
         RECORDED_METRICS: metric_rows({} if metrics is None else metrics, operator.index(step)),
         RECORDED_SETTINGS: setting_rows({} if settings is None else settings),
