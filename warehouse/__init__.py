@@ -5,7 +5,7 @@ Only the names in `__all__` are public.
 
 from typing import TYPE_CHECKING
 
-from eigenhouse.warehouse.basics.lazy import imported_for_typing, lazy_attributes
+from eigenhouse.warehouse.basics.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from eigenhouse.warehouse.basics.errors import EigenhouseError as EigenhouseError
@@ -27,6 +27,25 @@ if TYPE_CHECKING:
     from eigenhouse.warehouse.upkeep.maintenance import vacuum as vacuum
     from eigenhouse.warehouse.upkeep.merging import merge as merge
 
-_MODULES = imported_for_typing(__name__, __file__)
+_MODULES = {
+    "Column": "tables.schema",
+    "EigenhouseError": "basics.errors",
+    "Finding": "storage.jobs",
+    "Table": "tables.schema",
+    "check": "upkeep.maintenance",
+    "connect": "querying.connection",
+    "describe": "querying.descriptions",
+    "export_correlations": "exports.correlations",
+    "export_duckdb": "exports.database",
+    "export_npz": "exports.npz",
+    "export_qk": "exports.qk",
+    "label": "storage.labels",
+    "list_stored": "querying.descriptions",
+    "merge": "upkeep.merging",
+    "open_shell": "querying.shell",
+    "remove": "upkeep.maintenance",
+    "run_sql": "querying.query",
+    "vacuum": "upkeep.maintenance",
+}
 __all__ = list(_MODULES)
 __getattr__ = lazy_attributes(__name__, _MODULES)

@@ -8,26 +8,8 @@ import pytest
 
 from eigenhouse.ingest import ingest_model
 from eigenhouse.warehouse import check
-from tests.support import processes
 from tests.support.models import save_ids, save_model
 from tests.support.rows import querying
-
-# Each process would spend a second on importing these: Arrow wants pandas, and the main script pytest.
-processes.context.set_forkserver_preload(
-    [
-        "pandas",
-        "pytest",
-        "tests.support.crowd",
-        "tests.support.processes",
-        "eigenhouse.ingest.commands.model",
-        "eigenhouse.ingest.models.running.runner",
-        "eigenhouse.ingest.analyzers.position_pca.observer",
-        "eigenhouse.ingest.models.running.loading",
-        "eigenhouse.ingest.analyzers.spectra.measure",
-        "eigenhouse.warehouse.storage.shared_files",
-        "transformers.models.llama.modeling_llama",
-    ]
-)
 
 
 class Scene(NamedTuple):

@@ -17,14 +17,16 @@ from eigenhouse.warehouse.upkeep import maintenance, merging
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
-        "eigenhouse.cli.app",
+        "pandas",  # which Arrow imports
+        "pytest",  # the main script
+        "tests.support.crowd",
+        "tests.support.processes",
         "eigenhouse.ingest.commands.model",
         "eigenhouse.ingest.models.running.runner",
         "eigenhouse.ingest.analyzers.position_pca.observer",
         "eigenhouse.ingest.models.running.loading",
         "eigenhouse.ingest.analyzers.spectra.measure",
-        "eigenhouse.warehouse.querying.connection",
-        "eigenhouse.warehouse.storage.parquet",
+        "eigenhouse.warehouse.storage.shared_files",
         "transformers.models.llama.modeling_llama",
     ]
 )

@@ -2,12 +2,13 @@
 
 import logging
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from eigenhouse.warehouse.basics.errors import EigenhouseError
-from eigenhouse.warehouse.basics.files import write_file
+from eigenhouse.warehouse.basics.files import replacing
 from eigenhouse.warehouse.basics.names import some_lines
 from eigenhouse.warehouse.basics.selection import Names, choose
 from eigenhouse.warehouse.storage.inspection import Inspector
@@ -222,7 +223,10 @@ def _copy(theirs: Store, ours: Store, file: DataFile) -> None:
     if Inspector(ours.data_folder, verify=True).file_problem(file) is None:
         return
     try:
-        content = (theirs.data_folder / file.name).read_bytes()
+        source = (theirs.data_folder / file.name).open("rb")
     except FileNotFoundError as error:
         raise EigenhouseError(f"{theirs.path} changed during the merge. Repeat it for the rest.") from error
-    write_file(ours.data_folder / file.name, content)
+    with source, replacing(ours.data_folder / file.name) as temporary, temporary.open("xb") as target:
+        shutil.copyfileobj(source, target)
+        target.flush()
+        os.fsync(target.fileno())
