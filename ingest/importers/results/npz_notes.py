@@ -25,7 +25,7 @@ def read_notes(folder: Path) -> dict[str, Notes]:
     """Return the notes by file name. Other tools write none."""
     if not (folder / NOTES).is_file():
         return {}
-    with suppress(EigenhouseError, TypeError, AttributeError, KeyError):
+    with suppress(EigenhouseError, TypeError, AttributeError):
         noted = {name: Notes(**entry) for name, entry in read_document(folder / NOTES).items()}
         if all(map(_is_sound, noted.values())):
             return noted
@@ -42,5 +42,5 @@ def _is_sound(notes: Notes) -> bool:
 
 
 def _fits(column: str, value: Any) -> bool:
-    kind = _TYPES[column]
-    return value is None or (type(value) is kind and (kind is bool or 0 < value < 2**31))
+    in_range = isinstance(value, bool) or (isinstance(value, int) and 0 < value < 2**31)
+    return column in _TYPES and (value is None or (in_range and type(value) is _TYPES[column]))
