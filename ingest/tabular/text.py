@@ -16,6 +16,7 @@ from eigenhouse.warehouse.basics.names import quote_text
 from eigenhouse.warehouse.formats.text import decode
 
 MAX_FILE_BYTES = 512 * 2**20
+_SMALL_FILE_BYTES = 2**20
 
 
 class NoRowsError(EigenhouseError):
@@ -61,9 +62,21 @@ def copy_for_duckdb(content: bytes) -> Iterator[str]:
         yield quote_text(glob.escape(f"{folder}/text"))
 
 
-@functools.cache  # starting one takes longer than reading most files
-def database() -> Any:
-    """Return the database that reads files. Each read takes a cursor of its own."""
+def connect(n_bytes: int) -> Any:
+    """Return a connection for reading one file of that size.
+
+    Small files share a database, since starting one takes longer than reading them. A large file gets its
+    own, since DuckDB gives memory back only when a database closes.
+    """
+    return _shared_database().cursor() if n_bytes < _SMALL_FILE_BYTES else _new_database()
+
+
+def _new_database() -> Any:
     import duckdb
 
-    return duckdb.connect(config={"temp_directory": "", "enable_external_file_cache": False})
+    connection = duckdb.connect(config={"temp_directory": "", "enable_external_file_cache": False})
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+_shared_database = functools.cache(_new_database)

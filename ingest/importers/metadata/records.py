@@ -15,7 +15,7 @@ from eigenhouse.ingest.importers.metadata.documents import MAX_NESTING, json_row
 from eigenhouse.ingest.importers.metadata.growing import without_cut_line
 from eigenhouse.ingest.importers.metadata.keys import names_things
 from eigenhouse.ingest.tabular.cells import Cells, check_size
-from eigenhouse.ingest.tabular.text import NoRowsError, copy_for_duckdb, database
+from eigenhouse.ingest.tabular.text import NoRowsError, connect, copy_for_duckdb
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.names import quote_text
 
@@ -35,7 +35,7 @@ def read_json(text: str, path: Path) -> list[Cells]:
     if is_lines := text.startswith("{") and _is_json(text[: text.find("\n") + 1]):
         text = without_cut_line(text, path, lambda last: not last.startswith("{") or _is_json(last))
     text = _with_names_quoted(text)
-    with database().cursor() as connection:
+    with connect(len(text)) as connection:
         if (is_lines and "\n{" in text) or re.match(r"\s*\[\s*\{", text):
             form = "newline_delimited" if is_lines else "array"
             # Where DuckDB fails, Python's parser is more lenient, or names the line and the column.
@@ -74,7 +74,7 @@ def _columns(connection: duckdb.DuckDBPyConnection, objects: str, path: Path) ->
     if not columns:
         raise NoRowsError(f"{path} has no rows. Export it again.")
     places = pa.chunked_array([pa.arange(1, len(values) + 1)])
-    return [_cells(connection, Cells(path, n, columns.pop(n), places, "record")) for n in list(columns)]
+    return [_as_text(Cells(path, name, columns.pop(name), places, "record")) for name in list(columns)]
 
 
 def _members(
@@ -83,7 +83,7 @@ def _members(
     """Yield each name in a relation of objects, with its values as JSON. Every row counts, not a sample."""
     if depth > MAX_NESTING:
         raise too_deep(path)
-    shapes = connection.sql(f"""
+    shapes = connection.execute(f"""
         select json_keys(json), count(*), bool_and(starts_with(json, '{{'))
         from (select json, row_number() over () as place from {objects})
         group by 1
@@ -113,29 +113,25 @@ def _members(
             yield f"{name}.{inner}", inner_values
 
 
-def _cells(connection: duckdb.DuckDBPyConnection, cells: Cells) -> Cells:
+def _as_text(cells: Cells) -> Cells:
     """Turn a column of JSON values into their text."""
     values = cells.values
-    quoted = pc.starts_with(values, '"')
-    literal = False
-    if pc.any(pc.starts_with(values, "[")).as_py():
-        distinct = pc.unique(values.drop_null())
-        spaced = [_spaced(value, cells.path) for value in distinct.to_pylist()]
-        values = pc.take(pa.array(spaced, pa.string()), pc.index_in(values, distinct))
-    if pc.any(quoted).as_py():
-        literal = (
-            pc.all(quoted).as_py() or pc.any(pc.match_substring_regex(values, _MORE_THAN_A_NUMBER)).as_py()
-        )
-        connection.register("strings", pa.table({"json": values}))
-        unquoted = "select if(starts_with(json, '\"'), json ->> '$', json) from strings"
-        values = pc.utf8_trim_whitespace(connection.sql(unquoted).to_arrow_table()[0])
-        values = pc.if_else(pc.equal(values, ""), None, values)
-    return replace(cells, values=values, literal=literal)
+    quoted, is_list = pc.starts_with(values, '"'), pc.starts_with(values, "[")
+    if not pc.any(pc.or_(quoted, is_list)).as_py():
+        return cells
+    # Only lists and strings with escapes need a parser. Any other string just loses its quotes.
+    escaped = pc.unique(values.filter(pc.or_(is_list, pc.match_substring(values, "\\"))))
+    parsed = pa.array([_parsed(value, cells.path) for value in escaped.to_pylist()], pa.string())
+    plain = pc.if_else(quoted, pc.utf8_slice_codeunits(values, 1, -1), values)
+    text = pc.utf8_trim_whitespace(pc.coalesce(pc.take(parsed, pc.index_in(values, escaped)), plain))
+    literal = pc.all(quoted).as_py() or pc.any(pc.match_substring_regex(values, _MORE_THAN_A_NUMBER)).as_py()
+    return replace(cells, values=pc.if_else(pc.equal(text, ""), None, text), literal=literal)
 
 
-def _spaced(value: str, path: Path) -> str:
+def _parsed(value: str, path: Path) -> str:
     try:
-        return json.dumps(json.loads(value), ensure_ascii=False)
+        found = json.loads(value)
+        return found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
     except RecursionError as error:
         raise too_deep(path) from error
     except ValueError:

@@ -211,6 +211,12 @@ def test_what_json_calls_a_string_stays_one(caplog):
     assert "'torch' is '2.10' in quotes" in caplog.text
 
 
+def test_json_strings_lose_their_quotes_and_escapes():
+    notes = ["plain", 'a "b"', "c:\\d", "line\nbreak", "é模型", " padded ", "", ["x", 1], 2]
+    text = "".join(json.dumps({"note": note}) + "\n" for note in notes)
+    assert read(text, "f.jsonl")["note"].to_pylist() == [*notes[:5], "padded", None, '["x", 1]', "2"]
+
+
 def test_json_names_are_kept_however_they_are_spelled():
     text = '{"a/b": 1, "A~1": {"x": {"y": 2}}, "": 3, "loss": 4, "Loss": 5}\n{"A~1": 6, "late": "it\'s"}\n'
     assert read(text, "f.jsonl").to_pydict() == {
