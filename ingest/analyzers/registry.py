@@ -3,7 +3,9 @@
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
+import sys
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, ClassVar, TypeVar
 
@@ -86,4 +88,10 @@ def built_ins() -> dict[str, type[Analyzer]]:
 
 
 def _plugins() -> EntryPoints:
+    # Reading every package's entry points is slow. Installing one changes the date of a folder on the path.
+    return _plugins_in(tuple((at, os.path.getmtime(at)) for at in sys.path if os.path.exists(at)))
+
+
+@functools.lru_cache(maxsize=1)
+def _plugins_in(_folders: object) -> EntryPoints:
     return entry_points(group="eigenhouse.analyzers")

@@ -1,5 +1,7 @@
 """Analyzers from outside the package."""
 
+import os
+
 import pytest
 
 from eigenhouse.ingest import AnalyzerRegistry, ingest_model, run_project
@@ -49,6 +51,15 @@ def test_a_plugin_runs_beside_the_default_analyzers(cli, files, plugins):
 )
 def test_an_analyzer_that_cannot_be_had_is_named(refused, files, plugins, name, message):
     assert message in refused("ingest", "model", files / "first/tiny", "--analyzer", name)
+
+
+def test_a_package_that_is_installed_meanwhile_is_found(plugins, tmp_path):
+    assert "later" not in AnalyzerRegistry.names()
+    (info := tmp_path / "later-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: later\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[eigenhouse.analyzers]\nlater = later:Later\n")
+    os.utime(tmp_path, (0, 0))  # the clock may not have ticked
+    assert "later" in AnalyzerRegistry.names()
 
 
 def test_only_a_whole_analyzer_with_a_free_name_registers(files):
