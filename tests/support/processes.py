@@ -1,10 +1,15 @@
 """Real processes that start in milliseconds: each is forked from a server that has the heavy imports."""
 
 import contextlib
+import gc
+import importlib
 import io
 import multiprocessing
+import multiprocessing.connection
+import multiprocessing.forkserver
 import os
 import resource
+import runpy
 import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -26,12 +31,65 @@ context.set_forkserver_preload(
         "eigenhouse.warehouse.querying.connection",
         "eigenhouse.warehouse.storage.parquet",
         "transformers.models.llama.modeling_llama",
+        "transformers.models.auto.tokenization_auto",
+        "distributed",
+        "pandas",
+        "scipy.special",
     ]
 )
 _WRITING_MODULES = tuple(
     module.__file__ for module in (compaction, files, index, labels, maintenance, merging, publishing)
 )
 _NOBODY = 65534
+
+
+class Forked:
+    """A `python -m` command in the test's environment, with what tests use of `subprocess.Popen`."""
+
+    def __init__(self, command, *, cwd=".", stderr=None):
+        assert command[:2] == [sys.executable, "-m"]
+        given = [str(word) for word in command[2:]], dict(os.environ), cwd, stderr and stderr.name
+        self._process = context.Process(target=_run_module, args=given)
+        self._process.start()
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self):
+        multiprocessing.connection.wait([self._process.sentinel])  # unlike `join`, any thread may do this
+
+    def send_signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def kill(self):
+        self._process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.join()
+
+
+def _run_module(arguments, environment, folder, stderr):
+    gc.freeze()  # or every collection of garbage walks through all of torch and transformers
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    importlib.reload(importlib.import_module("huggingface_hub.constants"))  # which reads the environment
+    if stderr:
+        os.dup2(os.open(stderr, os.O_WRONLY), 2)
+    sys.argv = arguments
+    runpy.run_module(arguments[0], run_name="__main__")
+
+
+def forking_dask_workers():
+    """Return a context in which `--scheduler local` forks its workers from the server."""
+    import dask
+    import distributed  # noqa: F401 (or its defaults would be undone with the setting)
+
+    multiprocessing.forkserver.ensure_running()  # or Dask would start it, with imports of its own choosing
+    return dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
 
 
 def in_process(function, *arguments):

@@ -156,8 +156,9 @@ def test_a_grown_vocabulary_and_other_shapes_are_said(monkeypatch):
     assert_as_numpy(rows["W_E[]"], tuned[EMBEDDING][:40], base[EMBEDDING])
     assert rows["W_in[layer 0]"]["problem"] == "[30, 16], and [24, 16] in the base"
     assert rows["W_Q[layer 1]"]["problem"] == "only in the base"
-    assert "53 tokens, and the base's 40" in kinds()["vocabulary_changed"]
-    assert "W_in of layer 0" in kinds()["unmatched_matrices"]
+    warned = kinds()
+    assert "53 tokens, and the base's 40" in warned["vocabulary_changed"]
+    assert "W_in of layer 0" in warned["unmatched_matrices"]
     assert fetch("select n_matrices, n_left_out from changes_by_model") == [(16, 8)]
 
 

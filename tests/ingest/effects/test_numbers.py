@@ -32,6 +32,20 @@ def rises(model, targets, share=1.0, ids=IDS):
     return np.array([editing.losses(model, ids, [head], targets, share) - before for head in HEADS])
 
 
+def rises_in_one_pass(model, targets, share=1.0):
+    """As `rises`, from one batch with a copy of the sequences for each head, and a last one unedited."""
+
+    def change(layer, z):
+        for copy, (at, head) in zip(z.split(len(IDS)), HEADS, strict=False):
+            if at == layer:
+                copy[:, :, head] += share * (targets[layer] - copy)[:, :, head]
+        return z
+
+    with editing.hooked(model, change):
+        *edited, before = np.split(editing.losses(model, np.tile(IDS, (len(HEADS) + 1, 1))), len(HEADS) + 1)
+    return np.array(edited) - before
+
+
 @pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"bert"}))
 def test_each_family_agrees_with_hooks_and_finite_differences(family, effects):
     model = tiny_model(family, **{"activation_function": "gelu"} if family == "opt" else {})  # with no kink
@@ -43,11 +57,12 @@ def test_each_family_agrees_with_hooks_and_finite_differences(family, effects):
     targets = {"mean": editing.means(model, IDS), "zero": {0: 0, 1: 0}}
     for kind, target in targets.items():
         first_order, effect, error = found[kind]
-        by_sequence = rises(model, target).mean(2)
+        by_sequence = rises_in_one_pass(model, target).mean(2)
         np.testing.assert_allclose(effect, by_sequence.mean(1), atol=1e-5)
         np.testing.assert_allclose(error, sem(by_sequence, axis=1), atol=1e-5)
         if "moe" not in family and family != "mixtral":  # a choice of experts makes the loss jump
-            slope = (rises(model, target, 0.01) - rises(model, target, -0.01)).mean((1, 2)) / 0.02
+            above, below = (rises_in_one_pass(model, target, share) for share in (0.01, -0.01))
+            slope = (above - below).mean((1, 2)) / 0.02
             np.testing.assert_allclose(first_order, slope, atol=1e-4)
     # With the first 4 tokens, a window of 20 hides nothing either, though the heads then attend again.
     np.testing.assert_allclose([found["window=24"], found["window=20"]], 0, atol=1e-5)

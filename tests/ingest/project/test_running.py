@@ -17,6 +17,7 @@ from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.support import lens_state
 from tests.support.captures import write_model
 from tests.support.models import save_ids, save_model
+from tests.support.processes import forking_dask_workers
 from tests.support.rows import fetch
 
 STUDY = """
@@ -80,8 +81,8 @@ def test_a_study_is_one_command_and_gives_the_rows_of_single_ingests(study, cli,
     assert here and here == fetch(query.format(""), alone)
 
 
-def test_views_pages_and_title_travel_with_the_warehouse(study, tmp_path):
-    run_project(study)
+def test_views_pages_and_title_travel_with_the_warehouse(study, write, tmp_path):
+    run_project(write(STUDY.replace('note = "Toy run"', 'only = "weights"')))  # for a report of fewer pages
     shutil.rmtree(study.parent)
     assert fetch("from curve order by loss") == [("cool-step-5", 1.5), ("warm-step-20", 2.5)]
     build_report(out=tmp_path / "report")
@@ -212,7 +213,8 @@ def test_two_captures_do_not_take_turns_in_one_probe(folder, write):
 
 
 def test_a_local_cluster_serves_a_project(study, write):
-    outcome = run_project(write(WEIGHTS + 'models = ["single"]\nsweeps = ["run"]'), scheduler="local")
+    with forking_dask_workers():
+        outcome = run_project(write(WEIGHTS + 'models = ["single"]\nsweeps = ["run"]'), scheduler="local")
     assert (len(outcome.stored), outcome.failed) == (3, {})
 
 

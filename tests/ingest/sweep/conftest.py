@@ -21,6 +21,13 @@ def smollm3_run(tmp_path_factory):
 
 
 @pytest.fixture
+def too_short_a_probe(tmp_path):
+    """Flags that ask for more tokens than their text has."""
+    (tmp_path / "short.txt").write_text("A short text. " * 20)
+    return "--text", tmp_path / "short.txt", "--sequences", 10**4, "--context", 99
+
+
+@pytest.fixture
 def hub(monkeypatch, tmp_path, smollm3_run):
     """A Hub with those ten as branches, listed by name, and a `main` without weights."""
     (tmp_path / "main").mkdir()

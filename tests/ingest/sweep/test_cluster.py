@@ -15,6 +15,7 @@ import pytest
 from eigenhouse.ingest import AnalyzerRegistry, EffectiveDimensionalityAnalyzer, ingest_sweep
 from eigenhouse.ingest.engine import cluster, ledger
 from eigenhouse.warehouse import EigenhouseError
+from tests.support.processes import Forked
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, all_rows, save_run, stored_order
 
@@ -40,7 +41,7 @@ class Cluster:
 
     def _start(self, *arguments):
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
-        process = self._stack.enter_context(subprocess.Popen(command, cwd=self._folder))
+        process = self._stack.enter_context(Forked(command, cwd=self._folder))
         self._stack.callback(process.kill)
         return process
 
@@ -110,6 +111,7 @@ def test_a_local_cluster_stays_on_loopback_and_blames_only_the_deadly_checkpoint
             return super().analyze(subject)
 
     import dask
+    import distributed  # noqa: F401 (or its defaults would be undone with the setting below)
 
     AnalyzerRegistry.names()
     monkeypatch.setitem(AnalyzerRegistry._classes, Deadly.name, Deadly)

@@ -12,6 +12,7 @@ import pytest
 
 from eigenhouse.ingest import EffectiveDimensionalityAnalyzer, ingest_sweep, plan_sweep
 from eigenhouse.ingest.sources.downloads import downloads_folder
+from tests.support.processes import Forked
 from tests.support.rows import fetch
 from tests.support.sweeps import PROBE, PROBE_FLAGS, all_rows, save_run, save_weights, stored_order
 
@@ -57,6 +58,21 @@ def test_broken_checkpoints_are_recorded_and_the_rest_stored(run, cli, damage, b
     assert (stored_order(), failures(), mended.failed) == (NAMES, [], {})
 
 
+@pytest.mark.parametrize("broken", ["a", "b", "c"])
+def test_an_unreadable_run_does_not_stop_the_others(tmp_path, broken):
+    for seed, name in enumerate("abc"):
+        save_run(tmp_path / "runs" / name, NAMES[:2], seed)
+    for file in (tmp_path / "runs" / broken).glob("*/model.safetensors"):
+        truncate(file)
+    (tmp_path / "runs/empty").mkdir()  # this one fails while it is planned, and the other while it is read
+    outcome = ingest_sweep(tmp_path / "runs/*")
+    assert sorted(outcome.failed) == [broken, "empty"]
+    assert str(tmp_path / "runs" / broken) in outcome.failed[broken]
+    assert "holds no checkpoints" in outcome.failed["empty"]
+    others = [(name, step) for name in "abc" if name != broken for step in NAMES[:2]]
+    assert fetch("select model, checkpoint from checkpoints order by all") == others
+
+
 def test_a_broken_checkpoint_that_is_deleted_is_forgotten(run):
     truncate(run / "step3/model.safetensors")
     ingest_sweep(run)
@@ -79,11 +95,8 @@ def test_a_name_that_cannot_be_stored_is_one_broken_checkpoint(run, cli, name):
     assert (stored_order(), failures()) == (NAMES, [])
 
 
-def test_a_mistake_is_said_once_and_is_not_a_broken_checkpoint(smollm3_run, refused):
-    assert (
-        refused("ingest", "sweep", smollm3_run, "--sequences", 10**4, "--context", 99).count("longer text")
-        == 1
-    )
+def test_a_mistake_is_said_once_and_is_not_a_broken_checkpoint(smollm3_run, refused, too_short_a_probe):
+    assert refused("ingest", "sweep", smollm3_run, *too_short_a_probe).count("longer text") == 1
 
 
 def test_a_fault_of_every_checkpoint_is_said_once(run, refused):
@@ -146,10 +159,12 @@ def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(hub, tmp_path, se
             sweep.wait()
 
     hub.on_download = kill_at_the_sixth
-    with subprocess.Popen([*COMMAND, hub.repo, *flags], stderr=subprocess.PIPE, text=True) as sweep:
-        said = sweep.communicate()[1]
+    start = Forked if sent == signal.SIGKILL else subprocess.Popen  # at Ctrl-C, how Python ends matters too
+    with (tmp_path / "stderr").open("w") as file, start([*COMMAND, hub.repo, *flags], stderr=file) as sweep:
+        sweep.wait()
+    said = (tmp_path / "stderr").read_text()
     assert "Traceback" not in said
-    assert sweep.returncode == (-sent if sent == signal.SIGKILL else 130), said
+    assert sweep.poll() == (-sent if sent == signal.SIGKILL else 130), said
     assert bool(list(downloads_folder().iterdir())) == (sent == signal.SIGKILL)
     finished = fetch(
         "select distinct revision from checkpoints join weight_spectra using (model, checkpoint)"

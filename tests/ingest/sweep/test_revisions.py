@@ -131,8 +131,8 @@ def test_a_gated_repo_says_how_to_log_in_once(hub, refused):
     assert refused("ingest", "sweep", hub.repo, *PROBE_FLAGS).count("hf auth login") == 1
 
 
-def test_a_bad_probe_costs_no_weights(hub, refused):
-    assert "longer text" in refused("ingest", "sweep", hub.repo, "--sequences", 10**4, "--context", 99)
+def test_a_bad_probe_costs_no_weights(hub, refused, too_short_a_probe):
+    assert "longer text" in refused("ingest", "sweep", hub.repo, *too_short_a_probe)
     assert weights_sent(hub) == []
 
 
