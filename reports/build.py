@@ -19,17 +19,14 @@ from eigenhouse.reports.output.figures import Wanted, write_figures
 from eigenhouse.reports.output.folder import Draft, drafting
 from eigenhouse.reports.output.one_file import drafting_one_file, is_one_file
 from eigenhouse.reports.output.paper import DEFAULT_WIDTH, pixels
-from eigenhouse.reports.output.site import Site
+from eigenhouse.reports.output.site import Settings, Site
 from eigenhouse.reports.pages import own, plan_pages
 from eigenhouse.reports.reading.columns import with_few_columns
-from eigenhouse.reports.reading.inventory import Model, read_models
-from eigenhouse.reports.reading.metadata import read_metadata
-from eigenhouse.reports.reading.provenance import read_incidents, read_warnings
-from eigenhouse.reports.reading.queries import Query
+from eigenhouse.reports.reading.inventory import read_models
 from eigenhouse.reports.reading.reader import Reader
+from eigenhouse.reports.reading.survey import Survey, read_survey
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.basics.selection import listed
-from eigenhouse.warehouse.privacy.public_text import public_text
 from eigenhouse.warehouse.querying.metadata_views import metadata_tables
 from eigenhouse.warehouse.querying.project_files import read_folder
 from eigenhouse.warehouse.querying.public_tables import public_tables, with_public_columns
@@ -49,13 +46,6 @@ class _Scope(NamedTuple):
     pages: str | os.PathLike[str] | None
     trust: bool
     compared: list[str]
-
-
-class _Plan(NamedTuple):
-    store: Readable
-    models: list[Model]
-    warnings: Query
-    pages: list[Page]
 
 
 def build_report(
@@ -90,8 +80,8 @@ def build_report(
     flags = [word for flag, names in given.items() for name in names for word in (flag, name)]
     if figure_width != DEFAULT_WIDTH:
         flags += ["--figure-width", figure_width]
-    write = partial(_write_report, folder, figures_folder, pixels(figure_width), flags, _reloads)
-    _planned(store, scope, write)
+    settings = Settings(pixels(figure_width), flags, _reloads)
+    _planned(store, scope, partial(_write_report, folder, figures_folder, settings))
     return folder if is_one_file(folder) else folder / "index.html"
 
 
@@ -121,60 +111,55 @@ def build_figures(
     return _planned(store, scope, write)
 
 
-def _planned(store: Readable, scope: _Scope, write: Callable[[_Plan], _T]) -> _T:
+def _planned(store: Readable, scope: _Scope, write: Callable[[Survey, list[Page]], _T]) -> _T:
     snapshot = read_snapshot(store, verify=True)
     # Altair would check each part of each chart as it is made. The tests check whole charts instead.
     with debug_mode(False):
         try:
-            return write(_plan(store, snapshot, scope))
+            return write(*_plan(store, snapshot, scope))
         except duckdb.Error as error:
             # Meanwhile, `vacuum` may have merged some files and deleted them.
             current = read_snapshot(store, verify=True)
             if not snapshot.files() <= current.files():
-                return write(_plan(store, current, scope))
+                return write(*_plan(store, current, scope))
             if isinstance(error, duckdb.IOException):  # DuckDB checks an exported file's blocks as it reads
                 raise EigenhouseError(f"Cannot read {store.path}: {error}") from error
             raise
 
 
-def _plan(store: Readable, snapshot: Snapshot, scope: _Scope) -> _Plan:
-    held = public_tables(store, snapshot, metadata_tables(snapshot.manifests))
+def _plan(store: Readable, snapshot: Snapshot, scope: _Scope) -> tuple[Survey, list[Page]]:
+    held = public_tables(store, snapshot, tables) if (tables := metadata_tables(snapshot.manifests)) else {}
     whole = Reader(store, with_public_columns(snapshot), held, trust=scope.trust)
-    own_files = read_settings(whole.store).pages
+    own_files = read_settings(store).pages
     if scope.pages is not None:
         own_files = read_folder(Path(scope.pages).expanduser(), ".sql", ".j2")
     with closing(whole):  # each page opens a reader of its own
         reader, left_out = with_few_columns(whole, scope.columns)
-        whole.catalog.define([*whole.catalog.user_views, "internal.declared_measures"])
-        whole.catalog.warn()
+        whole.warn()
     with closing(reader):
         reader.read_measures()
         models = read_models(reader, scope.models, scope.probes)
-    if scope.probes:
-        probes = {None, *(probe for model in models for probe in model.probes)}
-        reader = reader.narrowed(
-            {str(job.key.model) for job in snapshot.manifests}, lambda key: key.probe in probes
-        )
-    with closing(reader):
-        warnings = read_warnings(reader, models)
-        incidents = read_incidents(reader, models, warnings)
-        metadata = read_metadata(reader, models, left_out)
-    if metadata.left_out:
-        _log.info("%s", metadata.left_out)
-    own_pages = own.pages(whole, models, own_files, are_trusted=scope.trust or scope.pages is not None)
-    pages = plan_pages(reader, models, metadata, warnings, incidents, scope.compared, own_pages)
-    return _Plan(whole.store, models, warnings, pages)
+        own_pages = own.pages(whole, models, own_files, are_trusted=scope.trust or scope.pages is not None)
+        if scope.probes:
+            probes = {None, *(probe for model in models for probe in model.probes)}
+            stored = {str(job.key.model) for job in snapshot.manifests}
+            reader = reader.narrowed(stored, lambda key: key.probe in probes)
+        with closing(reader):
+            survey = read_survey(reader, models, scope.compared, left_out)
+    if survey.metadata.left_out:
+        _log.info("%s", survey.metadata.left_out)
+    return survey, plan_pages(survey, own_pages)
 
 
 def _write_report(
-    folder: Path, figures_folder: Path | None, width: int, flags: list[str], reloads: bool, plan: _Plan
+    folder: Path, figures_folder: Path | None, settings: Settings, survey: Survey, pages: list[Page]
 ) -> None:
     def write(page: Page) -> None:
         with closing(page.reader):
             content = page.content(page.reader)
             site.write(page, content)
             if figures:
-                list(write_figures(figures, page, content, width, Wanted()))
+                list(write_figures(figures, page, content, settings.paper_width, Wanted()))
 
     with ExitStack() as stack:
         as_folder = partial(drafting, kind="report", remove_stale=True)
@@ -183,32 +168,30 @@ def _write_report(
         figures: Draft | None = None
         if figures_folder is not None:
             figures = stack.enter_context(drafting(figures_folder, "figures", remove_stale=False))
-        title = read_settings(plan.store).title or "Eigenhouse"
-        site = Site(draft, public_text(title), plan.warnings.result, plan.models, plan.pages, width, flags)
-        if reloads:
-            site.let_pages_reload()
+        site = Site(draft, survey, pages, settings)
         # Arrow imports pandas on first use. In a thread, Altair could meet it half imported.
         with suppress(ImportError):
             importlib.import_module("pandas")
         pool = ThreadPoolExecutor(_PAGES_AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
-        script = pool.submit(chart_script) if plan.models else None
+        script = pool.submit(chart_script) if survey.models else None
         # A run's distances take most memory, so those pages come last, when little else is being built.
-        in_turn = sorted(plan.pages, key=lambda page: page.kind == "changes")
+        in_turn = sorted(pages, key=lambda page: page.kind == "changes")
         for written in [pool.submit(write, page) for page in in_turn]:
             written.result()
         if script:
             draft.write(CHART_SCRIPT, script.result())
-    if not plan.models:
-        _log.warning("The warehouse %s has no results yet. The report says what to run.", plan.store.path)
+    if not survey.models:
+        path = survey.reader.store.path
+        _log.warning("The warehouse %s has no results yet. The report says what to run.", path)
 
 
-def _write_figures(folder: Path, width: int, wanted: Wanted, plan: _Plan) -> list[Path]:
+def _write_figures(folder: Path, width: int, wanted: Wanted, _: Survey, pages: list[Page]) -> list[Path]:
     names: list[str] = []
     charts: set[str] = set()
-    named = [p for p in plan.pages if any(wanted.pattern.startswith(p.figure_stem(m)) for m in p.models)]
+    named = [p for p in pages if any(wanted.pattern.startswith(p.figure_stem(m)) for m in p.models)]
     with drafting(folder, "figures", remove_stale=False) as draft:
-        for page in named or plan.pages[1:]:  # the overview has no chart
+        for page in named or pages[1:]:  # the overview has no chart
             with closing(page.reader):
                 content = page.content(page.reader)
                 charts.update(panel.id for panel in content.panels if isinstance(panel, Chart))

@@ -1,34 +1,32 @@
 """Any measure of a warehouse as a chart, for notebooks: a map of its heads, or its curves over training."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import altair as alt
-from duckdb import DuckDBPyConnection
 
-from eigenhouse.reports.charts.common import SCALES, SHORT_NUMBER, tooltips, values
+from eigenhouse.reports.charts.common import tooltips, value_y, values
+from eigenhouse.reports.charts.keys import SCALES
 from eigenhouse.reports.charts.palette import FAINT, SERIES
 from eigenhouse.reports.notebook import WIDTH, finished
-from eigenhouse.reports.pages.logs import FINITE
 from eigenhouse.reports.reading.inventory import Checkpoint
-from eigenhouse.reports.reading.reader import Row
+from eigenhouse.reports.reading.queries import FINITE, literal
+from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.reports.reading.timeline import spacings
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.basics.selection import choose
-from eigenhouse.warehouse.querying.connection import connect
+from eigenhouse.warehouse.querying.readable import read_snapshot, readable
 from eigenhouse.warehouse.storage.store import Location
 
 _HEADS = f"""
 select checkpoint, probe, layer, head, {FINITE}, se, n_layers, n_heads
-from builtin.head_measures inner join checkpoints using (model, checkpoint)
-where model = ? and measure = ? order by head_measures.ordinal, layer, head
+from head_measures inner join checkpoints using (model, checkpoint)
+where model = {{}} and measure = {{}} order by head_measures.ordinal, layer, head
 """
 _CURVES = f"""
 select model, checkpoint, ordinal, phase, step, probe, matrix, source,
-    builtin.curve_label(source, measure) as label, {FINITE}
-from builtin.curves
-where list_contains(?, model) and list_contains(?, measure) and depth_bin is null order by model, ordinal
+    curve_label(source, measure) as label, {FINITE}
+from curves where model in ({{}}) and measure in ({{}}) and depth_bin is null order by model, ordinal
 """
 
 
@@ -46,15 +44,13 @@ def render_head_map(
     It is of the last checkpoint that has the measure, unless you name one. If several probes have it, name
     the `probe`.
     """
-    with closing(connect(warehouse)) as connection:
-        _models(connection, model, globs=False)
-        if not (rows := _rows(connection, _HEADS, model, measure)):
-            raise _no_such(connection, "head_measures", [model], measure)
-        (declared,) = _rows(connection, "from builtin.measures where measure = ?", measure)
+    with _reading(warehouse) as (reader, stored):
+        if model not in stored:
+            raise EigenhouseError(f"There is no model {model!r}. {suggest(str(model), stored)}")
+        if not (rows := reader.rows(_HEADS.format(literal(model), literal(measure)))):
+            raise _no_such(reader, "head_measures", [model], measure)
+        (declared,) = reader.rows(f"from measures where measure = {literal(measure)}")
     rows = _only(_only(rows, "probe", probe), "checkpoint", checkpoint, default_to_last=True)
-    scale = declared["scale"]
-    if scale == "log" and any(row["value"] is not None and row["value"] <= 0 for row in rows):
-        scale = "plain"
     layers, heads = (range(max(max(r[f"n_{n}s"] or 0, r[n] + 1) for r in rows)) for n in ("layer", "head"))
     x = alt.X("layer:O", title="Layer", axis=alt.Axis(labelOverlap=True))
     y = alt.Y("head:O", title="Head", axis=alt.Axis(labelOverlap=True))
@@ -63,7 +59,7 @@ def render_head_map(
     tips = tooltips(layer="Layer", head="Head", value="Value:.3~g", se="Standard error:.2~g")
     chart = alt.layer(
         dashes.mark_text(text="–", color=FAINT).encode(x=x, y=y),
-        cells.encode(x=x, y=y, color=SCALES[scale].colour(), tooltip=tips),
+        cells.encode(x=x, y=y, color=SCALES[_scale(declared, rows)].colour(), tooltip=tips),
     )
     where = " · ".join(filter(None, [model, rows[0]["checkpoint"], rows[0]["probe"]]))
     return finished(chart.add_params(alt.param("full_width", WIDTH)), title or declared["label"], where)
@@ -82,16 +78,14 @@ def render_curve(
     `model` is a name or a glob, or several. `measure` is a name in `measures` or in `curves`, which includes
     the columns of your logs. Name the `probe` if several have it.
     """
-    with closing(connect(warehouse)) as connection:
-        models = _models(connection, model, globs=True)
-        declared = _rows(connection, "from builtin.measures where measure = ?", measure)
+    with _reading(warehouse) as (reader, stored):
+        models = choose(model, stored, "There is no model {}.")
+        declared = reader.rows(f"from measures where measure = {literal(measure)}")
         names = [measure, *(name for one in declared for name in one["curve_names"])]
-        if not (rows := _rows(connection, _CURVES, models, names)):
-            raise _no_such(connection, "curves", models, measure)
+        if not (rows := reader.rows(_CURVES.format(literal(models), literal(names)))):
+            raise _no_such(reader, "curves", models, measure)
     rows = _only(rows, "probe", probe)
-    parts = [part for part in ("model", "label", "matrix") if len({row[part] for row in rows}) > 1]
-    if len({row["source"] for row in rows}) > 1:
-        parts.append("source")
+    parts = [part for part in ("model", "label", "matrix", "source") if len({row[part] for row in rows}) > 1]
     for row in rows:
         row["line"] = ", ".join(row[part] for part in parts if row[part])
     runs = (
@@ -99,22 +93,12 @@ def render_curve(
     )
     has_steps = all("linear" in spacings(list(run.values())) for run in runs if len(run) > 1)
     has_steps &= all(row["step"] is not None for row in rows)
-    is_log = (
-        bool(declared)
-        and declared[0]["scale"] == "log"
-        and all(r["value"] is None or r["value"] > 0 for r in rows)
-    )
+    is_log = any(_scale(one, rows) == "log" for one in declared[:1])
     label = declared[0]["label"] if declared else rows[0]["label"]
+    x = alt.X("step:Q", title="Step") if has_steps else alt.X("ordinal:Q", title="Checkpoint number")
     chart = values(rows).encode(
-        x=alt.X(
-            "step:Q" if has_steps else "ordinal:Q", title="Step" if has_steps else "Checkpoint number"
-        ).axis(tickMinStep=1, tickCount=8),
-        y=alt.Y(
-            "value:Q",
-            title="Value (log)" if is_log else "Value",
-            scale={"type": "log", "nice": False, "padding": 8} if is_log else {"zero": False},
-            axis={"labelExpr": SHORT_NUMBER},
-        ),
+        x=x.axis(tickMinStep=1, tickCount=8),
+        y=value_y("value", log=is_log, title="Value"),
         color=alt.Color(
             "line:N", title=None, scale={"range": SERIES}, legend={"columns": 2} if parts else None
         ),
@@ -125,23 +109,25 @@ def render_curve(
     return finished(alt.layer(chart.mark_line(), chart.mark_circle(opacity=1)), title or shown, where)
 
 
-def _rows(connection: DuckDBPyConnection, sql: str, *given: Any) -> list[Row]:
-    rows: list[Row] = connection.sql(sql, params=given).to_arrow_table().to_pylist()
-    return rows
+@contextmanager
+def _reading(warehouse: Location) -> Iterator[tuple[Reader, list[str]]]:
+    """Yield a reader of the warehouse, and the names of its models."""
+    store = readable(warehouse)
+    with closing(Reader(store, read_snapshot(store))) as reader:
+        reader.warn()
+        yield reader, reader.distinct("select model from checkpoints", "model")
 
 
-def _models(connection: DuckDBPyConnection, given: str | Sequence[str], *, globs: bool) -> list[str]:
-    stored = {row["model"] for row in _rows(connection, "select model from checkpoints")}
-    if not globs and given not in stored:
-        raise EigenhouseError(f"There is no model {given!r}. {suggest(str(given), stored)}")
-    return choose(given, stored, "There is no model {}.")
+def _scale(declared: Row, rows: list[Row]) -> str:
+    """A log scale needs every value to be over 0."""
+    is_positive = all(row["value"] is None or row["value"] > 0 for row in rows)
+    return "plain" if declared["scale"] == "log" and not is_positive else str(declared["scale"])
 
 
-def _no_such(connection: DuckDBPyConnection, view: str, models: list[str], measure: str) -> EigenhouseError:
-    rows = _rows(
-        connection, f"select distinct measure from builtin.{view} where list_contains(?, model)", models
+def _no_such(reader: Reader, view: str, models: list[str], measure: str) -> EigenhouseError:
+    known = reader.distinct(
+        f"select distinct measure from {view} where model in ({literal(models)})", "measure"
     )
-    known = [row["measure"] for row in rows]
     return EigenhouseError(
         f"{view} has no measure {measure!r} of {', '.join(models)}. {suggest(measure, known)}"
     )

@@ -107,10 +107,8 @@ def render_singular_value_spectrum(
             f"{matrix_name} has no layer {layer}: its array has no axis of layers. Leave it out."
         )
     if head_idx is not None and by_head:
-        spectra, which = (
-            _pick(spectra, -2, head_idx, f"{matrix_name} has no head"),
-            f"{which}, head {head_idx}",
-        )
+        spectra = _pick(spectra, -2, head_idx, f"{matrix_name} has no head")
+        which += f", head {head_idx}"
     if not spectra.ndim or not spectra.size or (spectra < 0).any():
         raise EigenhouseError(f"sv_{matrix_name} is empty or has negative values. Give singular values.")
     when = "" if epoch is None else f" at epoch {epoch}"

@@ -10,25 +10,28 @@ from typing import Any
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
+    AnyChart,
+    by_side,
+    component_x,
+    finish,
+    order_by,
+    rows,
+    tooltips,
+    zero_line,
+)
+from eigenhouse.reports.charts.heads import portrait_axes
+from eigenhouse.reports.charts.heatmap import ROW, Named
+from eigenhouse.reports.charts.keys import (
     DRAWN,
     FILLED,
     OPEN,
-    AnyChart,
-    by_side,
-    finish,
-    head_type_colour,
-    in_type_order,
     legend,
     listed_scale,
     marks_key,
     noting_drawn,
-    rows,
     side_colour,
-    tooltips,
-    zero_line,
+    stacked_by_type,
 )
-from eigenhouse.reports.charts.heads import portrait_layers
-from eigenhouse.reports.charts.heatmap import ROW, Named
 from eigenhouse.reports.layout.labels import short_names
 from eigenhouse.reports.layout.parts import Spec
 from eigenhouse.reports.reading.inventory import Model
@@ -67,14 +70,15 @@ def _model_lines(chart: AnyChart) -> Spec:
         opacity=alt.when(pointed).then(alt.value(1)).otherwise(alt.value(0.15)),
     )
     points = chart.mark_point(filled=True, size=45).encode(shape=_by_model(alt.Shape, "shapes", key))
-    layers = alt.layer(chart.mark_line(strokeWidth=1.5), points.add_params(pointed))
-    return finish(layers.properties(height=250), *MODELS.follows)
+    return finish(
+        chart.mark_line(strokeWidth=1.5), points.add_params(pointed), height=250, follows=MODELS.follows
+    )
 
 
 @functools.cache
 def variance_by_component() -> Spec:
     chart = rows().encode(
-        x=alt.X("pc:O", title="Component", axis=alt.Axis(labelExpr="'PC' + datum.value", labelOverlap=True)),
+        x=component_x(),
         y=alt.Y("mean_explained_variance:Q", title="Mean explained variance", axis=alt.Axis(format="%")),
         tooltip=tooltips(
             model="Model", pc="Component", mean_explained_variance="Variance:.1%", n_heads="Heads"
@@ -98,28 +102,22 @@ def forecast(column: str, title: str, lengths: Sequence[int]) -> Spec:
 
 @functools.cache
 def portraits() -> Spec:
-    marks = portrait_layers(_by_model(alt.Color, "colours", None), size=20, brief=True)
-    order = {"field": "row_place", "op": "min"}
-    chart = marks.properties(height=170).facet(
-        alt.Facet("model:N", title=None, sort=order, header=alt.Header(labelExpr=_LABEL)),
-        data=alt.NamedData("rows"),
-        spacing=22,
-    )
+    marks = portrait_axes(_by_model(alt.Color, "colours", None), brief=True).mark_circle(size=20, opacity=0.6)
+    facet = alt.Facet("model:N", title=None, sort=order_by("row_place"), header=alt.Header(labelExpr=_LABEL))
+    chart = marks.properties(height=170).facet(facet, data=alt.NamedData("rows"), spacing=22)
     chart = chart.transform_calculate(row_place="indexof(models, datum.model)")
-    return finish(chart.resolve_axis(x="independent"), *MODELS.follows)
+    return finish(chart.resolve_axis(x="independent"), follows=MODELS.follows)
 
 
 @functools.cache
 def head_types() -> Spec:
     share = alt.X("share:Q", title="Share of heads", scale=alt.Scale(domain=[0, 1]))
-    chart = in_type_order(MODELS.rows()).mark_bar(height=ROW - 6)
-    chart = chart.encode(
+    chart = stacked_by_type(MODELS.rows(), "known.room").encode(
         x=share.axis(format="%", tickCount=5),
         y=MODELS.y(),
-        color=head_type_colour("known.room"),
         tooltip=tooltips(model="Model", head_type="Type", n_heads="Heads", share="Share:.1%"),
     )
-    return finish(chart, *MODELS.follows, rows_by=("model", ROW))
+    return finish(chart.mark_bar(height=ROW - 6), follows=MODELS.follows, rows_by=("model", ROW))
 
 
 @functools.cache
@@ -134,11 +132,12 @@ def pairs(filled: tuple[str, str, str], hollow: tuple[str, str, str]) -> Spec:
         ),
     )
     x = alt.X("one:Q", title="Mean correlation with position", axis=alt.Axis(grid=True, tickCount=5))
-    layers = alt.layer(
+    return finish(
         zero_line("x"),
-        chart.mark_rule().encode(x=x, x2="other:Q"),
-        chart.mark_point(size=70, fill="white", opacity=1).encode(x="other:Q"),
+        chart.mark_rule().encode(x=x, x2=alt.X2("other:Q")),
+        chart.mark_point(size=70, fill="white", opacity=1).encode(x=alt.X("other:Q")),
         chart.mark_circle(size=60, opacity=1).encode(x=x),
         marks_key({filled[0]: FILLED, hollow[0]: OPEN}, indent="known.room"),
+        follows=MODELS.follows,
+        rows_by=("model", 34),
     )
-    return finish(layers, *MODELS.follows, rows_by=("model", 34))

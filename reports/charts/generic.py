@@ -9,14 +9,20 @@ from typing import Any
 import altair as alt
 import pyarrow as pa
 
-from eigenhouse.reports.charts.common import colour_by, finish, legend, model_labels, rows
+from eigenhouse.reports.charts.common import finish, rows
+from eigenhouse.reports.charts.keys import colour_by, legend
 from eigenhouse.reports.charts.palette import BLUE, SERIES
 from eigenhouse.reports.layout.parts import Spec
 from eigenhouse.reports.output.templating import numeric_columns
 from eigenhouse.reports.reading.inventory import Model
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 
-MARKS = ("line", "bar", "scatter", "heatmap")
+MARKS: dict[str, dict[str, Any]] = {
+    "line": {"type": "line", "color": BLUE, "point": {"color": BLUE, "size": 24}},
+    "bar": {"type": "bar", "color": BLUE},
+    "scatter": {"type": "circle", "color": BLUE, "size": 40, "opacity": 0.7},
+    "heatmap": {"type": "rect", "stroke": "white"},
+}
 _RANGE = ("low", "high")
 _HEIGHT, _ROW = 280, 24
 
@@ -52,13 +58,11 @@ def generic_chart(
         for channel, name in columns.items()
         if channel not in _RANGE
     }
+    # A tooltip treats the titles `title` and `image` specially, so each ends in a space.
     tips = [
-        {"field": fields[c], "title": f"{_plain(name)} "}  # a tooltip treats `title` and `image` specially
-        | (
-            {"type": "quantitative", "format": ".6~g"}
-            if pa.types.is_floating(table[name].type)
-            else {"type": "nominal"}
-        )
+        alt.Tooltip(f"{fields[c]}:Q", title=f"{_plain(name)} ", format=".6~g")
+        if pa.types.is_floating(table[name].type)
+        else alt.Tooltip(f"{fields[c]}:N", title=f"{_plain(name)} ")
         for c, name in columns.items()
     ]
     if "x" not in continuous:
@@ -66,34 +70,23 @@ def generic_chart(
     elif pa.types.is_integer(table[x].type):
         encodings["x"]["axis"] = {"tickMinStep": 1}
     if color is not None:
-        encodings["color"] = _colour(
-            encodings["color"], table[color].drop_null().unique().to_pylist(), models
-        )
+        levels = table[color].drop_null().unique().to_pylist()
+        encodings["color"] = _colour(encodings["color"], levels, models)
         if mark == "bar" and color not in (x, y):
-            encodings["xOffset" if "y" in needed else "yOffset"] = {
-                "field": fields["color"],
-                "type": "nominal",
-                "sort": None,
-            }
-    drawn = {
-        "line": lambda: chart.mark_line(color=BLUE, point={"color": BLUE, "size": 24}),
-        "bar": lambda: chart.mark_bar(color=BLUE),
-        "scatter": lambda: chart.mark_circle(color=BLUE, size=40, opacity=0.7),
-        "heatmap": lambda: chart.mark_rect(stroke="white"),
-    }[mark]()
+            offset = "xOffset" if along == "y" else "yOffset"
+            encodings[offset] = {"field": fields["color"], "type": "nominal", "sort": None}
     height = _HEIGHT if "y" in continuous else min(_ROW * len(table[y].unique()), 2000)
-    layers = [drawn.encode(**encodings, tooltip=tips)]
+    layers = [chart.properties(mark=MARKS[mark]).encode(**encodings, tooltip=tips)]
     if "low" in columns:
         ends = {along: encodings[along] | {"field": fields["low"]}, f"{along}2": {"field": fields["high"]}}
         if mark == "bar":  # a bar's own colour would hide its error bar
             plain = {channel: encoding for channel, encoding in encodings.items() if channel != "color"}
             layers.append(chart.mark_rule(color="black").encode(**plain | ends))
+        elif mark == "line":
+            layers.insert(0, chart.mark_area(color=BLUE, opacity=0.2).encode(**encodings | ends))
         else:
-            extent = (
-                chart.mark_area(color=BLUE, opacity=0.2) if mark == "line" else chart.mark_rule(color=BLUE)
-            )
-            layers.insert(0, extent.encode(**encodings | ends))
-    return finish((alt.layer(*layers) if layers[1:] else layers[0]).properties(height=height))
+            layers.insert(0, chart.mark_rule(color=BLUE).encode(**encodings | ends))
+    return finish(*layers, height=height)
 
 
 def _check(mark: str, table: pa.Table, columns: Mapping[str, str], numeric: set[str], along: str) -> None:
@@ -135,11 +128,10 @@ def _colour(encoding: dict[str, Any], levels: list[Any], models: Mapping[str, Mo
         has_both_signs = bool(levels) and min(levels) < 0 < max(levels)
         scale = {"scheme": "redblue", "domainMid": 0} if has_both_signs else {"scheme": "blues"}
         return encoding | {"scale": scale, "legend": {"gradientLength": 160, "titleOrient": "left"}}
-    key = legend(
-        7 * max((len(str(level)) for level in levels), default=0) + 30,
-        symbolOpacity=1,
-        labelExpr=model_labels(models.values()),
-    )
+    toys = json.dumps([model.name for model in models.values() if model.is_toy])
+    label = f"datum.value + (indexof({toys}, datum.value) < 0 ? '' : ' (toy)')"
+    room = 7 * max((len(str(level)) for level in levels), default=0) + 30
+    key = legend(room, symbolOpacity=1, labelExpr=label)
     if all(level in models for level in levels):
         return colour_by(encoding["field"], {level: models[level].colour for level in levels}, key)
     return encoding | {"scale": alt.Scale(range=list(SERIES)), "legend": key}

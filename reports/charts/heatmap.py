@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from eigenhouse.reports.charts.common import AnyChart, Measure, finish, rows, tooltips
+from eigenhouse.reports.charts.common import AnyChart, finish, order_by, rows, tooltips
+from eigenhouse.reports.charts.keys import Measure
 from eigenhouse.reports.charts.palette import FAINT, INK
 from eigenhouse.reports.layout.parts import Spec
 
@@ -25,7 +26,7 @@ class Named(NamedTuple):
 
     def y(self) -> alt.Y:
         axis = alt.Axis(labelColor=INK, labelExpr=self.label)
-        return alt.Y(f"{self.column}:N", title=None, sort={"field": "row_place", "op": "min"}, axis=axis)
+        return alt.Y(f"{self.column}:N", title=None, sort=order_by("row_place"), axis=axis)
 
 
 class Across(NamedTuple):
@@ -50,17 +51,12 @@ def components(count: int) -> Across:
 
 def _x(across: Across, field: str) -> alt.X:
     n = len(across.labels)
-    axis: dict[str, Any] = {"format": "%", "values": [0, 0.2, 0.4, 0.6, 0.8, 1], "labelOverlap": True}
+    axis: dict[str, Any] = {"format": "%", "values": [0, 0.2, 0.4, 0.6, 0.8, 1]}
     if across.labels:
         label = f"{list(across.labels)}[floor(datum.value * {n})]"
-        axis = {"values": [(cell + 0.5) / n for cell in range(n)], "labelExpr": label, "labelOverlap": True}
-    axis |= {
-        "tickCount": 20,
-        "labelFontSize": 11,
-        "domain": False,
-        "ticks": not across.labels,
-        "labelPadding": 4,
-    }
+        axis = {"values": [(cell + 0.5) / n for cell in range(n)], "labelExpr": label}
+    labels = {"labelOverlap": True, "labelFontSize": 11, "labelPadding": 4}
+    axis |= labels | {"tickCount": 20, "domain": False, "ticks": not across.labels}
     return alt.X(f"{field}:Q", title=across.title, scale={"domain": [0, 1], "nice": False}, axis=axis)
 
 
@@ -81,13 +77,11 @@ def heatmap(down: Named, across: Across, measure: Measure, count: str = "n_heads
         down.column: down.column.title(),
         "checkpoint": "Checkpoint",
         column: column.replace("_", " ").title(),
+        measure.column: f"{measure.title}:.3~g",
+        count: count.removeprefix("n_").title(),
     }
-    tips |= {measure.column: f"{measure.title}:.3~g", count: count.removeprefix("n_").title()}
-    cells = (
-        placed.transform_filter(f"isValid({value})")
-        .transform_calculate(**edges)
-        .encode(tooltip=tooltips(**tips))
-    )
+    cells = placed.transform_filter(f"isValid({value})").transform_calculate(**edges)
+    cells = cells.encode(tooltip=tooltips(**tips))
     room, dark = "width / datum.n_cells", f"luminance(scale('color', {value})) < 0.26"
     look = {
         "text": {"expr": text or f"format({value}, '{measure.format}')"},
@@ -98,13 +92,10 @@ def heatmap(down: Named, across: Across, measure: Measure, count: str = "n_heads
     rectangles = cells.mark_rect(stroke="white", strokeWidth=1.5)
     chart = alt.layer(
         dashes.transform_calculate(**edges).mark_text(text="–", color=FAINT).encode(x=_x(across, "middle")),
-        rectangles.encode(x=_x(across, "start"), x2="end:Q", color=measure.colour()).properties(name="cells"),
+        rectangles.encode(x=_x(across, "start"), x2=alt.X2("end:Q"), color=measure.colour()).properties(
+            name="cells"
+        ),
         cells.mark_text(**look).encode(x=_x(across, "middle")),
     )
-    max_width = 200 + 90 * (len(across.labels) or 10)
-    return finish(
-        chart.encode(y=down.y()),
-        *down.follows,
-        max_width=max_width,
-        rows_by=(down.column, ROW + 4 * bool(text)),
-    )
+    max_width, rows_by = 200 + 90 * (len(across.labels) or 10), (down.column, ROW + 4 * bool(text))
+    return finish(chart.encode(y=down.y()), follows=down.follows, max_width=max_width, rows_by=rows_by)

@@ -4,15 +4,15 @@ import functools
 
 import altair as alt
 
-from eigenhouse.reports.charts.common import SHORT_NUMBER, axis_title, legend, plain, tooltips
+from eigenhouse.reports.charts.common import AXIS_ROOM, SHORT_NUMBER, axis_title, plain, tooltips
+from eigenhouse.reports.charts.keys import legend
 from eigenhouse.reports.charts.palette import INK, SERIES
-from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME
+from eigenhouse.reports.charts.timeline import TIME
 from eigenhouse.reports.layout.parts import Spec
 from eigenhouse.reports.reading.timeline import MOST_DOTTED
 
-_LINE = (
-    "datum.name + (datum.n_tables > 1 ? ' (' + datum.table_name + ')' : '')"  # if two tables have the name
-)
+# A line is named after its table too, if two tables have its name.
+_LINE = "datum.name + (datum.n_tables > 1 ? ' (' + datum.table_name + ')' : '')"
 
 
 @functools.cache
@@ -29,19 +29,14 @@ def strip(dataset: str, *, log: bool, is_last: bool, is_alone: bool = False) -> 
     chart = chart.encode(
         x=TIME.x(labelled=is_last),
         y=alt.Y("shown:Q", title=None, scale=scale, axis=axis),
-        color=alt.Color(
-            "line:N",
-            title=None,
-            scale=alt.Scale(range=[INK, "#9aa3ae", *SERIES]),
-            legend=key,
-        ),
+        color=alt.Color("line:N", title=None, scale={"range": [INK, "#9aa3ae", *SERIES]}, legend=key),
         tooltip=tooltips(line="Logged", step="Step:,d", value="Value:.4~g"),
     )
-    layers = alt.layer(
+    return plain(
         *TIME.frame(labelled=is_last, named=is_alone),
         chart.mark_line(strokeWidth=1.5, strokeCap="round", strokeJoin="round").properties(name=dataset),
         chart.mark_circle(size=24, opacity={"expr": f"datum.n_points <= {MOST_DOTTED} ? 1 : 0"}),
-        axis_title(f"{dataset}_title + '{' (log)' * log}'", "y", AXIS_ROOM + 12),
+        axis_title(f"{dataset}_title + '{' (log)' * log}'", "y"),
         *[TIME.marker(f"{dataset}_marker")] * (not is_alone),
+        height=240 if is_alone else 90,
     )
-    return plain(layers.properties(height=240 if is_alone else 90))

@@ -7,20 +7,23 @@ from typing import Any
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
-    BAND,
-    DASH,
-    DRAWN,
-    OPEN,
     SHORT_NUMBER,
     AnyChart,
     axis_title,
     finish,
+    rows,
+    tooltips,
+    value_y,
+)
+from eigenhouse.reports.charts.keys import (
+    BAND,
+    DASH,
+    DRAWN,
+    OPEN,
     legend,
     listed_scale,
     marks_key,
     noting_drawn,
-    rows,
-    tooltips,
 )
 from eigenhouse.reports.charts.palette import FAINT, MUTED
 from eigenhouse.reports.layout.labels import short_names
@@ -28,8 +31,8 @@ from eigenhouse.reports.layout.parts import Spec
 from eigenhouse.reports.reading.timeline import MOST_DOTTED
 
 AXES = {"linear": "Step", "log": "Step (log scale)", "even": "Checkpoint number"}
-MOST_IN_KEY = 20
-_HEIGHT, _ROOM = 280, 40
+_MOST_IN_KEY = 20
+_HEIGHT = 280
 _LEVEL = "palette.levels[palette.of[indexof(palette.models, datum.model)]]"
 
 
@@ -48,16 +51,9 @@ def palette(groups: Mapping[str, Sequence[str]], colours: Sequence[str], prefix:
 
 def _colour(offset: int = 10) -> alt.Color:
     label = "palette.labels[indexof(palette.levels, datum.value)]"
-    key = legend(
-        "palette.room",
-        symbolOpacity=1,
-        symbolType="circle",
-        offset=offset,
-        symbolLimit=MOST_IN_KEY,
-        labelExpr=label,
-        values=DRAWN,
-    )
-    scale = listed_scale("palette.levels", "palette.colours[{}]", MOST_IN_KEY + 1)
+    symbols = {"symbolOpacity": 1, "symbolType": "circle", "symbolLimit": _MOST_IN_KEY}
+    key = legend("palette.room", offset=offset, labelExpr=label, values=DRAWN, **symbols)
+    scale = listed_scale("palette.levels", "palette.colours[{}]", _MOST_IN_KEY + 1)
     return alt.Color("level:N", title=None, scale=scale, legend=key)
 
 
@@ -73,11 +69,6 @@ def _x(axis: str) -> alt.X:
     return alt.X("step:Q" if axis == "linear" else "place:Q", title=AXES[axis], scale={"nice": 6}, axis=ticks)
 
 
-def _y(field: str, log: bool) -> alt.Y:
-    scale = alt.Scale(type="log", nice=False, padding=6) if log else alt.Scale(zero=False)
-    return alt.Y(f"{field}:Q", title=None, scale=scale, axis={"labelExpr": SHORT_NUMBER, "minExtent": _ROOM})
-
-
 def _shown(expression: str, log: bool) -> str:
     return f"{expression} > 0 ? {expression} : null" if log else expression
 
@@ -85,15 +76,13 @@ def _shown(expression: str, log: bool) -> str:
 def _drawn(chart: AnyChart, axis: str, by: str) -> AnyChart:
     """Drop the rows and the lines that cannot be drawn, so that they set neither the axes nor the key."""
     chart = chart.transform_filter(f"isValid(datum.{'place' if axis == 'even' else 'step'})")
-    chart = chart.transform_joinaggregate(n_points="valid(shown)", groupby=[by]).transform_filter(
-        "datum.n_points"
-    )
-    return noting_drawn(chart, "level", "palette.levels")
+    chart = chart.transform_joinaggregate(n_points="valid(shown)", groupby=[by])
+    return noting_drawn(chart.transform_filter("datum.n_points"), "level", "palette.levels")
 
 
 def _finished(*layers: AnyChart, log: bool) -> Spec:
-    title = axis_title("measure" + " + ' (log)'" * log, "y", _ROOM + 12)
-    return finish(alt.layer(*layers, title).properties(height=_HEIGHT), "palette", "measure")
+    title = axis_title("measure" + " + ' (log)'" * log, "y")
+    return finish(*layers, title, height=_HEIGHT, follows=["palette", "measure"])
 
 
 @functools.cache
@@ -105,7 +94,10 @@ def every_run(axis: str, *, log: bool) -> Spec:
         level=_LEVEL, shown=_shown("datum.value", log), line="datum.model + '|' + datum.stretch"
     )
     chart = _drawn(chart, axis, "model").encode(
-        x=_x(axis), y=_y("shown", log), color=_colour(), detail="model:N" if axis == "even" else "line:N"
+        x=_x(axis),
+        y=value_y("shown", log=log),
+        color=_colour(),
+        detail=alt.Detail("model:N" if axis == "even" else "line:N"),
     )
     faded = alt.when(pointed).then(alt.value(0.85)).otherwise(alt.value(0.1))
     dots = chart.mark_circle(
@@ -131,19 +123,16 @@ def groups(axis: str, *, log: bool) -> Spec:
         n_runs="Runs",
         n_not_finite="Left out as NaN",
     )
-    chart = _drawn(chart, axis, "level").encode(x=_x(axis), color=_colour(), detail="stretch:N")
-    means = chart.encode(y=_y("shown", log))
+    chart = _drawn(chart, axis, "level").encode(x=_x(axis), color=_colour(), detail=alt.Detail("stretch:N"))
+    means = chart.encode(y=value_y("shown", log=log))
+    band = chart.encode(y=alt.Y("low:Q", title=None), y2=alt.Y2("high:Q"))
+    dots = means.encode(tooltip=tips)
     return _finished(
-        chart.mark_area(opacity=0.18)
-        .encode(y=alt.Y("low:Q", title=None), y2="high:Q")
-        .properties(name="bands"),
+        band.mark_area(opacity=0.18).properties(name="bands"),
         means.mark_line(),
-        chart.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", title=None), y2="high:Q"),
-        means.mark_point(size=30, opacity=1).encode(tooltip=tips),
-        means.transform_filter("!datum.n_not_finite")
-        .mark_circle(size=30, opacity=1)
-        .encode(tooltip=tips)
-        .properties(name="whole"),
+        band.mark_rule(opacity=0.5),
+        dots.mark_point(size=30, opacity=1),
+        dots.transform_filter("!datum.n_not_finite").mark_circle(size=30, opacity=1).properties(name="whole"),
         marks_key({"Mean over runs": DASH, "± 1 standard deviation": BAND, "Some runs are NaN": OPEN}),
         log=log,
     )
@@ -157,16 +146,13 @@ def against_outcome() -> Spec:
     free = alt.Scale(zero=False, padding=12, nice=False)
     dots = chart.mark_circle(size=60, opacity=0.85).encode(
         x=alt.X("value:Q", title=None, scale=free, axis={"labelExpr": SHORT_NUMBER, "tickCount": 6}),
-        y=_y("outcome", log=False),
+        y=value_y("outcome"),
         color=alt.when("isValid(datum.level)").then(_colour(offset=24)).otherwise(alt.value(FAINT)),
         tooltip=tooltips(model="Run", value="Measure:.4~g", outcome="Outcome:.4~g"),
     )
     words = "'r = ' + format(datum.r, '.2f') + ' over ' + datum.n_runs + ' runs'"
     words += " + '; of the ranks, ' + format(datum.spearman, '.2f')"
     r = rows("correlation").mark_text(text={"expr": words}, align="left", x=4, y=-6, color=MUTED)
-    titles = (
-        axis_title("measure + ' at ' + point", "x", 34),
-        axis_title("'Outcome: ' + outcome", "y", _ROOM + 12),
-    )
-    layers = alt.layer(dots.properties(name="dots"), r, *titles).properties(height=_HEIGHT)
-    return finish(layers, "palette", "measure", "outcome", "point")
+    titles = axis_title("measure + ' at ' + point", "x"), axis_title("'Outcome: ' + outcome", "y")
+    follows = ["palette", "measure", "outcome", "point"]
+    return finish(dots.properties(name="dots"), r, *titles, height=_HEIGHT, follows=follows)

@@ -10,8 +10,6 @@ from eigenhouse.reports.charts.palette import INK, MUTED
 from eigenhouse.reports.layout.parts import Spec
 from eigenhouse.reports.reading.timeline import PLOT_WIDTHS
 
-AXIS_ROOM = 40  # so that the titles of stacked axes line up
-
 
 class TimeAxis(NamedTuple):
     """Gives rows their place, as the field `x`. `of` names the control that holds a `timeline`."""
@@ -64,7 +62,11 @@ class TimeAxis(NamedTuple):
             color=MUTED,
         )
         title = axis_title(f"{self.of}.title", "x", f"34 + {self.of}.drop")
-        return [lines.encode(x=x), *[names.encode(x=x, text="label:N")] * named, *[title] * labelled]
+        return [
+            lines.encode(x=x),
+            *[names.encode(x=x, text=alt.Text("label:N"))] * named,
+            *[title] * labelled,
+        ]
 
     def dots(self, chart: AnyChart, **look: str) -> AnyChart:
         """Return a dot at each checkpoint. Crowded dots are hidden, but keep their tooltips."""
@@ -73,30 +75,23 @@ class TimeAxis(NamedTuple):
 
     def marker(self, name: str) -> AnyChart:
         """Return a layer with a line at the checkpoint that the slider is on."""
-        placed = (
-            cursor().transform_calculate(x=self._place("checkpoint")).transform_filter("isValid(datum.x)")
-        )
-        return (
-            placed.mark_rule(color=INK, strokeWidth=1.5)
-            .encode(x=alt.X("x:Q", title=None))
-            .properties(name=name)
-        )
+        placed = cursor().transform_calculate(x=self._place("checkpoint"))
+        line = placed.transform_filter("isValid(datum.x)").mark_rule(color=INK, strokeWidth=1.5)
+        return line.encode(x=alt.X("x:Q", title=None)).properties(name=name)
 
-    def finish(self, layers: Sequence[AnyChart], *follows: str, height: int = 240) -> Spec:
-        return self.stacked([plain(alt.layer(*self.frame(), *layers).properties(height=height))], *follows)
+    def finish(self, *layers: AnyChart, follows: Sequence[str] = ()) -> Spec:
+        return self.stacked([plain(*self.frame(), *layers, height=240)], *follows)
 
     def stacked(self, plots: Sequence[Spec], *follows: str) -> Spec:
         """Return plots one above another."""
         spec = dict(plots[0])
         if plots[1:]:
+            apart = dict.fromkeys(("color", "strokeDash", "shape", "fill"), "independent")
             spec = {
                 "vconcat": [{k: v for k, v in p.items() if k not in ("$schema", "datasets")} for p in plots],
                 "datasets": {name: data for p in plots for name, data in p["datasets"].items()},
                 "spacing": 10,
-                "resolve": {
-                    "scale": {"x": "shared"}
-                    | dict.fromkeys(("color", "strokeDash", "shape", "fill"), "independent")
-                },
+                "resolve": {"scale": {"x": "shared"} | apart},
             }
         phases = f"{self.of}.phases"
         room = {"expr": f"length({phases}) > 1 ? 34 : 10"}  # for their names

@@ -5,23 +5,19 @@ import json
 
 import altair as alt
 
-from eigenhouse.reports.charts.common import (
+from eigenhouse.reports.charts.common import axis_title, tooltips, value_y, zero_line
+from eigenhouse.reports.charts.keys import (
     BAND,
     DASH,
-    SHORT_NUMBER,
     UNDER_TITLE,
     Measure,
-    axis_title,
     colour_by,
-    head_type_colour,
-    in_type_order,
     legend,
     marks_key,
-    tooltips,
-    zero_line,
+    stacked_by_type,
 )
 from eigenhouse.reports.charts.palette import BLUE, SERIES, VERMILION
-from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME, TimeAxis
+from eigenhouse.reports.charts.timeline import TIME, TimeAxis
 from eigenhouse.reports.layout.parts import Spec
 
 _COLUMNS = TimeAxis("columns")
@@ -36,28 +32,27 @@ def lines(title: str, *series: tuple[str, str], from_zero: bool = False, log: bo
     if log:
         chart = chart.transform_calculate(shown="datum.shown > 0 ? datum.shown : null")
     key = legend(7 * max(map(len, labels.values())) + 25, symbolOpacity=1) if series[1:] else None
-    scale = alt.Scale(type="log", nice=False, padding=8) if log else alt.Scale(zero=False)
     chart = chart.encode(
         x=TIME.x(),
-        y=alt.Y("shown:Q", title=title + " (log)" * log, scale=scale, axis=alt.Axis(labelExpr=SHORT_NUMBER)),
+        y=value_y("shown", log=log, title=title),
         color=colour_by("line", dict(zip(labels.values(), SERIES, strict=False)), key),
         tooltip=tooltips(checkpoint="Checkpoint", line="Measure", shown="Value:.4~g"),
     )
-    return TIME.finish([*[zero_line()] * from_zero, chart.mark_line(), TIME.dots(chart)])
+    return TIME.finish(*[zero_line()] * from_zero, chart.mark_line(), TIME.dots(chart))
 
 
 @functools.cache
 def chosen_measure(*, log: bool) -> Spec:
     """Return a line for each way to combine a measure, which the control `measure_label` names."""
-    scale = alt.Scale(type="log", nice=False, padding=8) if log else alt.Scale(zero=False)
     chart = TIME.rows().encode(
         x=TIME.x(),
-        y=alt.Y("value:Q", title=None, scale=scale, axis={"labelExpr": SHORT_NUMBER, "minExtent": AXIS_ROOM}),
+        y=value_y("value", log=log),
         color=alt.Color("label:N", title=None, scale={"range": SERIES}, legend=legend(190, symbolOpacity=1)),
         tooltip=tooltips(checkpoint="Checkpoint", label="Measure", value="Value:.4~g"),
     )
-    title = axis_title("measure_label" + " + ' (log)'" * log, "y", AXIS_ROOM + 12)
-    return TIME.finish([chart.mark_line().properties(name="lines"), TIME.dots(chart), title], "measure_label")
+    title = axis_title("measure_label" + " + ' (log)'" * log, "y")
+    line = chart.mark_line().properties(name="lines")
+    return TIME.finish(line, TIME.dots(chart), title, follows=["measure_label"])
 
 
 @functools.cache
@@ -76,28 +71,20 @@ def variance() -> Spec:
     )
     chart = chart.encode(y=y, tooltip=tips)
     return TIME.finish(
-        [
-            band.mark_area(color=BLUE, opacity=0.16).encode(y="low:Q", y2="high:Q"),
-            chart.mark_line(color=BLUE),
-            TIME.dots(chart, color=BLUE),
-            marks_key({"Mean over heads": DASH, "± 1 standard deviation": BAND}, UNDER_TITLE),
-        ]
+        band.mark_area(color=BLUE, opacity=0.16).encode(y=alt.Y("low:Q"), y2=alt.Y2("high:Q")),
+        chart.mark_line(color=BLUE),
+        TIME.dots(chart, color=BLUE),
+        marks_key({"Mean over heads": DASH, "± 1 standard deviation": BAND}, UNDER_TITLE),
     )
 
 
 @functools.cache
 def head_types() -> Spec:
-    share = alt.Y(
-        "share:Q",
-        title="Share of heads",
-        stack="zero",
-        axis=alt.Axis(format="%"),
-        scale=alt.Scale(domain=[0, 1]),
-    )
-    chart = in_type_order(TIME.rows()).encode(x=TIME.x(), y=share, color=head_type_colour())
+    share = alt.Y("share:Q", title="Share of heads", stack="zero").axis(format="%").scale(domain=[0, 1])
+    chart = stacked_by_type(TIME.rows()).encode(x=TIME.x(), y=share)
     tips = tooltips(checkpoint="Checkpoint", head_type="Type", n_heads="Heads", share="Share:.1%")
     targets = chart.mark_bar(opacity=0, size={"expr": "width / length(timeline.places)"}, clip=True)
-    return TIME.finish([chart.mark_area(), TIME.frame()[0], targets.encode(tooltip=tips)])
+    return TIME.finish(chart.mark_area(), TIME.frame()[0], targets.encode(tooltip=tips))
 
 
 @functools.cache
@@ -109,7 +96,7 @@ def layer_heatmap(measure: Measure) -> Spec:
     y = alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelOverlap=True))
     cells = cells.mark_rect(clip=True).encode(
         x=_COLUMNS.x(),
-        x2="end:Q",
+        x2=alt.X2("end:Q"),
         y=y,
         color=measure.colour(),
         tooltip=tooltips(checkpoint="Checkpoint", layer="Layer", value="Value:.4~g"),
@@ -121,5 +108,5 @@ def layer_heatmap(measure: Measure) -> Spec:
         x=_COLUMNS.x(), y=y, tooltip=tooltips(kind="Incident", measure="Curve", layer="Layer", step="Step:,d")
     )
     return _COLUMNS.finish(
-        [cells.properties(name="cells"), _COLUMNS.frame()[0], crosses.properties(name="crosses")]
+        cells.properties(name="cells"), _COLUMNS.frame()[0], crosses.properties(name="crosses")
     )

@@ -8,30 +8,33 @@ from typing import Any
 import altair as alt
 
 from eigenhouse.reports.charts.common import (
-    DASH,
-    DOTS,
-    DRAWN,
+    AXIS_ROOM,
     SHORT_NUMBER,
-    UNDER_TITLE,
     AnyChart,
     axis_title,
-    colour_by,
     cursor,
     finish,
-    legend,
-    marks_key,
-    noting_drawn,
     plain,
     rows,
     tooltips,
 )
+from eigenhouse.reports.charts.keys import (
+    DASH,
+    DOTS,
+    DRAWN,
+    UNDER_TITLE,
+    colour_by,
+    legend,
+    marks_key,
+    noting_drawn,
+)
 from eigenhouse.reports.charts.palette import INK, MUTED, is_common, matrix_colours
-from eigenhouse.reports.charts.timeline import AXIS_ROOM, TIME
+from eigenhouse.reports.charts.timeline import TIME
 from eigenhouse.reports.layout.labels import short_names
 from eigenhouse.reports.layout.parts import Spec
 
 HEIGHT = 250
-_MOST_LEGEND_ENTRIES, _LONGEST_NAME = 24, 30
+_MOST_IN_KEY, _LONGEST_NAME = 24, 30
 _TICKED = {"expr": "matrices"}  # a legend lists only these
 RATIO_CONTROLS = ("matrices", "ratio", "baseline")
 CHOSEN = (
@@ -42,12 +45,7 @@ CHOSEN = (
 
 def matrix_lines(chart: AnyChart, matrices: Sequence[str], **key: Any) -> AnyChart:
     """Draw `participation_ratio` upwards, in a colour for each matrix."""
-    key |= {
-        "symbolType": "stroke",
-        "symbolStrokeWidth": 3,
-        "symbolOpacity": 1,
-        "symbolLimit": _MOST_LEGEND_ENTRIES,
-    }
+    key |= {"symbolType": "stroke", "symbolStrokeWidth": 3, "symbolOpacity": 1, "symbolLimit": _MOST_IN_KEY}
     short = short_names(matrices, _LONGEST_NAME)
     key["labelExpr"] = f"{json.dumps(short)}[indexof({json.dumps(matrices)}, datum.value)]"
     room = 7 * max(map(len, short)) + 28
@@ -73,7 +71,7 @@ def _ratio_layers(chart: AnyChart, matrices: Sequence[str], **key: Any) -> tuple
     return shown, [
         random.encode(y=alt.Y("by_chance:Q", title=None)).properties(name="random"),
         shown.mark_line().encode(strokeDash=dash),
-        axis_title(title, "y", AXIS_ROOM + 12),
+        axis_title(title, "y"),
     ]
 
 
@@ -86,7 +84,7 @@ def trajectory(matrices: tuple[str, ...], *, labelled: bool = True) -> Spec:
     current = chart.transform_filter("datum.checkpoint === checkpoint && !on_paper")
     current = current.mark_circle(size=70, opacity=1, stroke="white").properties(name="current")
     layers = [*TIME.frame(labelled=labelled), *lines, TIME.dots(chart), TIME.marker("marker"), current]
-    return plain(alt.layer(*layers, _baseline_key(UNDER_TITLE if labelled else 0)).properties(height=HEIGHT))
+    return plain(*layers, _baseline_key(UNDER_TITLE if labelled else 0), height=HEIGHT)
 
 
 def _baseline_key(offset: int = 10) -> AnyChart:
@@ -97,16 +95,14 @@ def _baseline_key(offset: int = 10) -> AnyChart:
 def by_layer(matrices: tuple[str, ...], n_layers: int) -> Spec:
     """Return the participation ratio of each layer, with the chosen layer marked."""
     scale = alt.Scale(domain=[0, max(n_layers - 1, 1)], nice=False)
-    x = alt.X(
-        "layer:Q", title="Layer", scale=scale, axis=alt.Axis(format="d", tickCount=min(8, n_layers - 1))
-    )
+    x = alt.X("layer:Q", title="Layer", scale=scale).axis(format="d", tickCount=min(8, n_layers - 1))
     tips = tooltips(matrix="Matrix", layer="Layer", shown="Participation ratio:.3~g")
     placed = noting_drawn(rows(), "matrix", "matrices").encode(x=x, tooltip=tips)
     chart, lines = _ratio_layers(placed, matrices, values=DRAWN)
     marker = cursor().transform_calculate(layer="layer").mark_rule(color=INK, strokeWidth=1.5).encode(x=x)
     targets = chart.mark_circle(size=500, opacity=0).properties(name="targets")  # for a click beside a point
-    layers = alt.layer(*lines, marker, targets, chart.mark_circle(size=24, opacity=1), _baseline_key())
-    return finish(layers.properties(height=HEIGHT), "layer", *RATIO_CONTROLS)
+    layers = *lines, marker, targets, chart.mark_circle(size=24, opacity=1), _baseline_key()
+    return finish(*layers, height=HEIGHT, follows=["layer", *RATIO_CONTROLS])
 
 
 def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = False) -> AnyChart:
@@ -117,21 +113,15 @@ def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = Fal
     if log:
         spans = spans.transform_filter("datum.singular_value > 0")
     scale = alt.Scale(type="log", nice=True) if log else alt.Scale(zero=True)
+    x = alt.X("start:Q", title="Rank").scale(nice=False, zero=False)
     # The outline keeps the first and tallest bars of a long spectrum visible, though narrower than a pixel.
     return spans.mark_rect(strokeWidth=0.9).encode(
-        x=alt.X(
-            "start:Q",
-            title="Rank",
-            scale=alt.Scale(nice=False, zero=False),
-            axis=alt.Axis(tickMinStep=1, format=",d", tickCount=6),
-        ),
-        x2="end:Q",
-        stroke=alt.value(colour),
-        fill=alt.value(colour),
-        y=alt.Y(
-            "singular_value:Q", title="Singular value", scale=scale, axis=alt.Axis(labelExpr=SHORT_NUMBER)
-        ),
-        y2=alt.value("height"),
+        x=x.axis(tickMinStep=1, format=",d", tickCount=6),
+        x2=alt.X2("end:Q"),
+        stroke=alt.StrokeValue(colour),
+        fill=alt.FillValue(colour),
+        y=alt.Y("singular_value:Q", title="Singular value", scale=scale).axis(labelExpr=SHORT_NUMBER),
+        y2=alt.Y2Value("height"),
         tooltip=tooltips(rank="Rank", singular_value="Singular value:.5~g"),
     )
 
@@ -153,20 +143,19 @@ def spectrum(matrices: tuple[str, ...], *, log: bool) -> Spec:
     )
 
     def line(field: str, **look: Any) -> AnyChart:
-        return first.mark_text(**look).encode(text=f"{field}:N").properties(name=field)
+        return first.mark_text(**look).encode(text=alt.Text(f"{field}:N")).properties(name=field)
 
-    colour = alt.ExprRef(
-        f"{json.dumps(list(matrix_colours(matrices).values()))}[indexof(names, datum.matrix)]"
-    )
+    colours = json.dumps(list(matrix_colours(matrices).values()))
+    colour = alt.ExprRef(f"{colours}[indexof(names, datum.matrix)]")
     # The dataset `reach` has the ends of every checkpoint's spectrum, so that the slider moves no axis.
     reach = rows("reach").transform_fold(["largest", "least"] if log else ["largest"])
-    layers = alt.layer(
-        reach.transform_filter("datum.value > 0")
-        .mark_point(opacity=0)
-        .encode(y=alt.Y("value:Q", title="Singular value")),
+    reach = reach.transform_filter("datum.value > 0").mark_point(opacity=0)
+    return finish(
+        reach.encode(y=alt.Y("value:Q", title="Singular value")),
         spectrum_bars(rows(), colour, log=log).properties(name="bars"),
         line("ratio", align="left", x=0, y=-32, fontSize=14, fontWeight=600),
         line("which", align="left", x=0, y=-15, color=MUTED),
         line("caveat", align="right", x="width", y=9, color=MUTED, fontSize=11),
+        height=HEIGHT,
+        names=matrices,
     )
-    return finish(layers.properties(height=HEIGHT), names=matrices)

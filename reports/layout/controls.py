@@ -25,15 +25,6 @@ class Option:
     meaning: str = ""  # shown under the selector while this is chosen
 
 
-def options(values: Iterable[Value]) -> list[Option]:
-    """Return options that are labelled with their values."""
-    return [Option(value, str(value)) for value in values]
-
-
-def labelled(labels: Mapping[str, str]) -> list[Option]:
-    return [Option(*item) for item in labels.items()]
-
-
 @dataclass(frozen=True)
 class Control:
     """A choice. Its options may depend on the controls before it."""
@@ -52,20 +43,20 @@ class Control:
 def choice(
     name: str,
     label: str,
-    offered: Sequence[Option],
+    offered: Iterable[Option | Value] | Mapping[str, str],
     default: Value | None = None,
-    kind: Kind = "select",
-    says: str = "{}",
-    travels_as: str = "",
+    **more: Any,
 ) -> Control:
-    """Return a control that is hidden if there is nothing to choose between."""
-    kind = kind if len(offered) > 1 else "hidden"
-    return Control(name, label, offered, default, kind, says=says, travels_as=travels_as)
+    """Return a control that is hidden if there is nothing to choose between. A mapping gives labels."""
+    if isinstance(offered, Mapping):
+        offered = [Option(*item) for item in offered.items()]
+    options = [one if isinstance(one, Option) else Option(one, str(one)) for one in offered]
+    return Control(name, label, options, default, "select" if options[1:] else "hidden", **more)
 
 
-def log_switch(name: str, *, is_on: bool = False, label: str = "Log scale") -> Control:
+def log_switch(name: str, *, is_on: bool = False, label: str = "Log scale", **more: Any) -> Control:
     offered = [Option("linear", "Linear"), Option("log", "Log")]
-    return Control(name, label, offered, "log" if is_on else "linear", "switch")
+    return Control(name, label, offered, "log" if is_on else "linear", "switch", **more)
 
 
 def following(leader: str, values: Mapping[Any, Any]) -> list[Option]:
@@ -82,6 +73,11 @@ def following(leader: str, values: Mapping[Any, Any]) -> list[Option]:
 
 def hidden(name: str, offered: Sequence[Option]) -> Control:
     return Control(name, "", offered, kind="hidden")
+
+
+def follower(name: str, leader: str, values: Mapping[Any, Any]) -> Control:
+    """Return a hidden control that has the given value for each value of another."""
+    return hidden(name, following(leader, values))
 
 
 def remark(name: str, leader: str, sentences: Mapping[Any, str]) -> Control:

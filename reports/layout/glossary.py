@@ -159,6 +159,10 @@ TERMS = {
         "models.",
     ),
 }
+HEAD_TYPES_GUIDE = (
+    "On PC0, position-dominated heads have |r| over 0.7 for both queries and keys; content-focused ones have "
+    "both under 0.3, which does not rule out position on another component, or as an oscillation."
+)
 INCIDENTS = {
     "logit_growth": "A layer’s attention logits are running away.",
     "entropy_collapse": "A layer’s heads have come to attend to a single token each.",

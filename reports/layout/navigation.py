@@ -27,12 +27,3 @@ def pages_by_model(pages: Sequence[Page], current: Page) -> dict[str, Page]:
         for model in page.models if page.kind == current.kind else ():
             by_model.setdefault(model, []).append(page)
     return {model: _nearest(group, current, model) for model, group in by_model.items()}
-
-
-def probe_pages(pages: Sequence[Page], current: Page, model: str | None) -> list[Page]:
-    """Return the pages that differ from the current one only in their probe."""
-    return [
-        page
-        for page in pages
-        if page.kind == current.kind and page.probe and (model is None or model in page.models)
-    ]

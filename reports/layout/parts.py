@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -21,65 +21,65 @@ class Variant(NamedTuple):
     when: When
 
 
-def always(spec: Spec) -> list[Variant]:
-    return [Variant(spec, {})]
-
-
 def variants(control: str, specs: Mapping[str, Spec]) -> list[Variant]:
     """Return a specification for each value of a control. Values may share one."""
-    values: dict[int, list[str]] = {}
-    for value, spec in specs.items():
-        values.setdefault(id(spec), []).append(value)
-    return [Variant(specs[shared[0]], {control: shared}) for shared in values.values()]
+    distinct: list[Spec] = []
+    for spec in specs.values():
+        if spec not in distinct:
+            distinct.append(spec)
+    return [Variant(one, {control: [value for value in specs if specs[value] == one]}) for one in distinct]
+
+
+def on_scales(switch: str, draw: Callable[..., Spec], when: When | None = None) -> list[Variant]:
+    """Return `draw(log=...)` for each value of a `log_switch`."""
+    return [Variant(draw(log=s == "log"), {**(when or {}), switch: [s]}) for s in ("linear", "log")]
 
 
 @dataclass(frozen=True)
-class Chart:
-    """A chart, which is left out if its first dataset never has a row."""
+class Panel:
+    """What charts, tables and lists share. One is left out if its first dataset never has a row."""
 
     id: str
     title: str
     guide: str
-    variants: Sequence[Variant]
-    queries: Sequence[Query]
+    rows: Query | Sequence[Query]
+    _: KW_ONLY
     half: bool = False  # shares a row with its neighbour on a wide window
+    clicks: Sequence[str] = ()  # controls that a click on a mark or a row sets, from columns of the same name
+    when: When = field(default_factory=dict)  # it is hidden otherwise
+    missing: str = ""  # why it would be left out
+
+    @property
+    def queries(self) -> Sequence[Query]:
+        return [self.rows] if isinstance(self.rows, Query) else self.rows
+
+
+@dataclass(frozen=True)
+class Chart(Panel):
+    drawing: Spec | Sequence[Variant]
+    _: KW_ONLY
+    half: bool = True
     controls: Sequence[Control] = ()
-    clicks: Sequence[str] = ()  # controls that a click on a mark sets, from its columns of the same name
     about: Sequence[str] = ()  # controls whose choices a figure names, after the page's own
     figure_for_each: str | None = None  # a control whose every option deserves a figure of its own
     empty: str = "Nothing is stored for this selection."
-    missing: str = ""  # why it would be left out
-    when: None = None  # unlike a table, it is always shown
+
+    @property
+    def variants(self) -> Sequence[Variant]:
+        return [Variant(self.drawing, {})] if isinstance(self.drawing, dict) else self.drawing
 
 
 @dataclass(frozen=True)
-class Table:
-    """A table of the columns in `headings` (all, if there are none), left out if it has no row."""
-
-    id: str
-    title: str
-    guide: str
-    query: Query
-    headings: Mapping[str, str] = field(default_factory=dict)
-    clicks: Sequence[str] = ()  # controls that a click on a row sets
-    when: When = field(default_factory=dict)  # it is hidden otherwise
-    half: bool = False
+class Table(Panel):
+    headings: Mapping[str, str] = field(default_factory=dict)  # of the columns to show; without any, all
     most_rows: int = 5000
-    missing: str = ""
 
 
 @dataclass(frozen=True)
-class Numbers:
+class Numbers(Panel):
     """The chosen head's `measure`, `value`, `se` and `kv_head`, as a list beside the panel before it."""
 
-    id: str
-    title: str
-    guide: str
-    query: Query
     labels: Mapping[str, str]  # of the measures, in order
-    half: bool = False
-    missing: str = ""
-    when: None = None
 
 
 class Absent(NamedTuple):
@@ -89,9 +89,6 @@ class Absent(NamedTuple):
     missing: str
     id: None = None
     when: None = None
-
-
-Panel = Chart | Table | Numbers
 
 
 @dataclass(frozen=True)
@@ -105,9 +102,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Content:
-    """What a page shows. A page of models has a `lead` for each. `context` goes to its template."""
+    """What a page shows. A page of models may have a `lead` for each. `context` goes to its template."""
 
-    heading: str
     lead: str | Mapping[str, str]
     sections: Sequence[Section]
     template: str = "base.html.j2"

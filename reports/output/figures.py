@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from eigenhouse.reports.layout.controls import Control, Option, State, holds, selection, settle
+from eigenhouse.reports.layout.controls import Control, State, holds, selection, settle
 from eigenhouse.reports.layout.parts import Chart, Content, Page, Spec, file_stem
 from eigenhouse.reports.output.folder import Draft
 from eigenhouse.reports.output.paper import as_pdf, printed
@@ -19,9 +19,6 @@ class Wanted(NamedTuple):
 
     pattern: str = "*"
     choices: str = ""
-
-    def matches(self, chart: Chart, stem: str) -> bool:
-        return any(fnmatchcase(name, self.pattern) for name in (chart.id, stem))
 
 
 def write_figures(draft: Draft, page: Page, content: Content, width: int, wanted: Wanted) -> Iterator[str]:
@@ -44,28 +41,20 @@ def _views(
     chart: Chart, stem: str, fixed: State, controls: Sequence[Control], wanted: Wanted
 ) -> dict[str, State]:
     """Return the choices for each figure of a chart: the wanted ones, or each of `figure_for_each`."""
+    is_wanted = any(fnmatchcase(name, wanted.pattern) for name in (chart.id, stem))
     if wanted.choices:
-        if not wanted.matches(chart, stem):
-            return {}
-        return {file_stem(stem, wanted.choices): _parsed(wanted.choices, fixed, controls)}
-    views: dict[str, State] = {
-        file_stem(stem, str(option.value)): {**_offering(option), **fixed, control.name: option.value}
-        for control in controls
-        if control.name == chart.figure_for_each
-        for option in control.options
-    }
-    return {
-        name: chosen
-        for name, chosen in (views or {stem: fixed}).items()
-        if wanted.matches(chart, stem) or wanted.matches(chart, name)
-        if not views
-        or settle(controls, chosen)[str(chart.figure_for_each)] == chosen[str(chart.figure_for_each)]
-    }
-
-
-def _offering(option: Option) -> State:
-    """Return values of the earlier controls under which an option is on offer."""
-    return {name: values[0] for name, values in option.when.items()}
+        return (
+            {file_stem(stem, wanted.choices): _parsed(wanted.choices, fixed, controls)} if is_wanted else {}
+        )
+    options = [o for control in controls if control.name == chart.figure_for_each for o in control.options]
+    views = {} if options else {stem: fixed}
+    for option in options:
+        # The earlier controls get values under which the option is on offer, if there are any.
+        offering = {name: values[0] for name, values in option.when.items()}
+        chosen = {**offering, **fixed, str(chart.figure_for_each): option.value}
+        if settle(controls, chosen)[str(chart.figure_for_each)] == option.value:
+            views[file_stem(stem, str(option.value))] = chosen
+    return {name: chosen for name, chosen in views.items() if is_wanted or fnmatchcase(name, wanted.pattern)}
 
 
 def _parsed(choices: str, fixed: State, controls: Sequence[Control]) -> State:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from markupsafe import Markup
@@ -16,42 +16,39 @@ from eigenhouse.reports.output.chart_script import CHART_SCRIPT
 from eigenhouse.reports.output.folder import Draft
 from eigenhouse.reports.output.packing import blocks, pack, script_json
 from eigenhouse.reports.output.templating import TEMPLATES
-from eigenhouse.reports.reading.inventory import Model
 from eigenhouse.reports.reading.provenance import provenance
 from eigenhouse.reports.reading.queries import SLOT, Query, literal
+from eigenhouse.reports.reading.survey import Survey
+from eigenhouse.warehouse.privacy.public_text import public_text
+from eigenhouse.warehouse.querying.readable import read_settings
 
 _ASSETS = Path(__file__).parents[1] / "assets"
 _SCRIPTS = ("data.js", "controls.js", "address.js", "downloads.js", "tables.js", "panels.js")
 
 
+class Settings(NamedTuple):
+    paper_width: int  # of downloads, in pixels
+    flags: Sequence[str]  # which make the command line draw the same figures
+    reloads: bool  # whether each page reloads itself once a later build replaces it
+
+
 class Site:
-    """Writes the pages of one report into a draft.
+    """Writes the pages of one report into a draft."""
 
-    Downloads are `paper_width` pixels wide, and `flags` make the command line draw the same figures.
-    """
-
-    def __init__(
-        self,
-        draft: Draft,
-        title: str,
-        warnings: pa.Table,
-        models: Sequence[Model],
-        pages: Sequence[Page],
-        paper_width: int,
-        flags: Sequence[str],
-    ) -> None:
+    def __init__(self, draft: Draft, survey: Survey, pages: Sequence[Page], settings: Settings) -> None:
+        assert survey.warnings.result is not None
         self._draft = draft
-        self._models = {model.name: model for model in models}
-        self._warnings = warnings.to_pylist()
-        self._for_figures = {"paperWidth": paper_width, "flags": flags}
+        self._models = survey.models
+        self._warnings = survey.warnings.result.to_pylist()
+        self._settings = settings
         listed = [
             {name: getattr(page, name) for name in ("kind", "file", "models", "probe", "weight")}
             for page in pages
         ]
         ours = "\n".join(['"use strict";', f"const PAGES = {script_json(listed)};", *map(asset, _SCRIPTS)])
         self._shared = {
-            "title": title,
-            "models": self._models,
+            "title": public_text(read_settings(survey.reader.store).title or "Eigenhouse"),
+            "models": {model.name: model for model in survey.models},
             "pages": pages,
             "navigation": navigation,
             "version": metadata.version("eigenhouse"),
@@ -60,29 +57,22 @@ class Site:
             "chart_script": CHART_SCRIPT,
             "own_files": Markup("blob:" if draft.is_one_file else "'self' file:"),
         }
-
-    def let_pages_reload(self) -> None:
-        """Make each page that is written from now on reload itself once a later build replaces it."""
-        build = uuid.uuid4().hex
-        self._draft.write("assets/build.js", f'eigenhouseBuilt("{build}");')
-        self._shared |= {
-            "build": build,
-            "refresh_script": self._draft.add("assets/report-", asset("refresh.js")),
-        }
+        if settings.reloads:
+            build = self._shared["build"] = uuid.uuid4().hex
+            draft.write("assets/build.js", f'eigenhouseBuilt("{build}");')
+            self._shared["refresh_script"] = draft.add("assets/report-", asset("refresh.js"))
 
     def write(self, page: Page, content: Content) -> None:
         tables: dict[str, pa.Table] = {}
-        described = {}
-        for panel in content.panels:
-            if description := self._describe(panel, page, tables):
-                described[panel.id] = description
+        described = {p.id: words for p in content.panels if (words := self._describe(p, page, tables))}
         in_sql = {
             name for panel in described.values() for query in panel["queries"] for name in query["sql"][1::2]
         }
         document = {
             "kind": page.kind,
             "stems": {model or "": page.figure_stem(model) for model in page.subjects},
-            **self._for_figures,
+            "paperWidth": self._settings.paper_width,
+            "flags": self._settings.flags,
             "about": content.about,
             "controls": [_described(control, control.name in in_sql) for control in content.controls],
             "panels": described,
@@ -95,36 +85,26 @@ class Site:
             shown=described,
             has_charts=any("variants" in panel for panel in described.values()),
             tables=tables,
-            provenance=provenance(page, list(self._models.values()), self._warnings),
+            provenance=provenance(page, self._models, self._warnings),
             document=Markup(script_json(document)),
         )
         self._draft.write(page.file, html)
 
     def _describe(self, panel: Panel, page: Page, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
         """Store a panel's rows, and return what the browser needs to show it. None if it has none."""
-        if isinstance(panel, Numbers):
-            stored = self._store(panel.query, _result(panel.query, page))
-            return {"queries": [stored], "clicks": [], "labels": list(panel.labels.items())}
-        if not isinstance(panel, Chart):
-            table = tables[panel.id] = _result(panel.query, page)
-            if not table.num_rows:
-                return None
-            return {"queries": [self._store(panel.query, table)], "clicks": panel.clicks}
-        first = [query for query in panel.queries if query.name == panel.queries[0].name]
-        results = {id(query): _result(query, page) for query in first}
-        if not any(table.num_rows for table in results.values()):
+        first = {id(q): _result(q, page) for q in panel.queries if q.name == panel.queries[0].name}
+        if not any(table.num_rows for table in first.values()):
             return None
-        return {
-            "queries": [
-                self._store(query, results[id(query)] if id(query) in results else _result(query, page))
-                for query in panel.queries
-            ],
-            "variants": [variant._asdict() for variant in panel.variants],
-            "clicks": panel.clicks,
-            "title": panel.title,
-            "about": panel.about,
-            "empty": panel.empty,
-        }
+        stored = [self._store(q, first[id(q)] if id(q) in first else _result(q, page)) for q in panel.queries]
+        described: dict[str, Any] = {"queries": stored, "clicks": panel.clicks}
+        if isinstance(panel, Chart):
+            described["variants"] = [variant._asdict() for variant in panel.variants]
+            described |= {"title": panel.title, "about": panel.about, "empty": panel.empty}
+        elif isinstance(panel, Numbers):
+            described["labels"] = list(panel.labels.items())
+        else:
+            (tables[panel.id],) = first.values()
+        return described
 
     def _store(self, query: Query, table: pa.Table) -> Mapping[str, Any]:
         # Scripts, since a page that is opened from disk may not fetch JSON.

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-
 from eigenhouse.reports.layout.parts import Page
 from eigenhouse.reports.pages import (
     changes,
@@ -16,35 +14,11 @@ from eigenhouse.reports.pages import (
     training,
     two_sides,
 )
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.metadata import Metadata
-from eigenhouse.reports.reading.queries import Query
-from eigenhouse.reports.reading.reader import Reader
+from eigenhouse.reports.reading.survey import Survey
 
 
-def plan_pages(
-    reader: Reader,
-    models: Sequence[Model],
-    metadata: Metadata,
-    warnings: Query,
-    incidents: pa.Table,
-    compared: Sequence[str],
-    own: Sequence[Page],
-) -> list[Page]:
+def plan_pages(survey: Survey, own: Sequence[Page]) -> list[Page]:
     """Return the pages that have data, the overview first. Each can read only the jobs that it shows."""
-    pages = [
-        *compare.pages(reader, models, metadata),
-        *heads.pages(reader, models),
-        *two_sides.pages(reader, models, compared),
-        *long_context.pages(reader, models),
-        *changes.pages(reader, models),
-        *runs.pages(reader, models, metadata, incidents),
-        *training.pages(reader, models, metadata, incidents),
-        *dimensionality.pages(reader, models, metadata),
-    ]
-    return [
-        overview.page(reader, models, warnings, incidents, pages),
-        *pages,
-        *own,
-        *([overview.guide(reader, models)] if models else []),
-    ]
+    kinds = (compare, heads, two_sides, long_context, changes, runs, training, dimensionality)
+    pages = [page for kind in kinds for page in kind.pages(survey)]
+    return [overview.page(survey, pages), *pages, *own, *([overview.guide(survey)] if survey.models else [])]

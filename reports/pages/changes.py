@@ -1,20 +1,21 @@
 """What changed in one model: from its bases, and along its run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import changes as charts
 from eigenhouse.reports.charts.training import lines
 from eigenhouse.reports.layout.controls import log_switch
-from eigenhouse.reports.layout.parts import Absent, Chart, Content, Page, Section, always, variants
+from eigenhouse.reports.layout.parts import Absent, Chart, Content, Page, Section, on_scales
 from eigenhouse.reports.pages.curves import TITLE
 from eigenhouse.reports.pages.pair import pair_sections
 from eigenhouse.reports.pages.path import path_panel
-from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
+from eigenhouse.reports.pages.sharing import of_model, sharing, subject_controls
 from eigenhouse.reports.pages.time_controls import time_controls
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import Query, literal, same, select
+from eigenhouse.reports.reading.inventory import Model, names
+from eigenhouse.reports.reading.queries import literal, one_of
 from eigenhouse.reports.reading.reader import Reader
+from eigenhouse.reports.reading.survey import Survey
 from eigenhouse.warehouse.querying.metadata_views import metadata_tables
 from eigenhouse.warehouse.storage.jobs import JobKey
 from eigenhouse.warehouse.tables.training import RECORDED_METRICS
@@ -26,17 +27,15 @@ _NO_SKETCHES = "These checkpoints have no sketches that differ. The `weight_move
 _NO_DIFF = "No update is stored. Add one with `eigenhouse ingest diff TUNED --base BASE`."
 
 
-def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
-    tuned = [model for model in models if model.pairs]
-    for model in tuned:
+def pages(survey: Survey) -> Iterator[Page]:
+    page, models = partial(Page, "Changes", "changes"), survey.models
+    for model in (model for model in models if model.pairs):
         # Any of the report's models may be a base, whose heads are compared.
-        reader = whole.narrowed(names(models), partial(_is_needed, model))
-        yield Page(
-            "Changes", "changes", reader, partial(_content, [model], models), [model.name], weight=10**9
-        )
-    for group in sharing([model for model in models if model.is_run and model not in tuned]):
-        content, weight = partial(_content, group, models), len(group[0].timeline)
-        yield Page("Changes", "changes", whole.narrowed(names(group)), content, names(group), weight=weight)
+        reader = survey.reader.narrowed(names(models), partial(_is_needed, model))
+        yield page(reader, partial(_content, [model], models), [model.name], weight=10**9)
+    for group in sharing([model for model in models if model.is_run and not model.pairs]):
+        reader = survey.reader.narrowed(names(group))
+        yield page(reader, partial(_content, group, models), names(group), weight=len(group[0].timeline))
 
 
 def _is_needed(model: Model, key: JobKey) -> bool:
@@ -55,37 +54,34 @@ def _content(models: Sequence[Model], everyone: Sequence[Model], reader: Reader)
     if not has_pairs:
         sections.append(Section("", [Absent("The exact update, head by head", _NO_DIFF)]))
     parts = ["from its base"] * has_pairs + ["along its run"] * models[0].is_run
-    leads = dict.fromkeys(names(models), f"How far the model moved {' and '.join(parts)}.")
-    return Content("", leads, sections, shared=subject_controls(models), about=["model"])
+    lead = f"How far the model moved {' and '.join(parts)}."
+    return Content(lead, sections, shared=subject_controls(models), about=["model"])
 
 
 def _run(reader: Reader, models: Sequence[Model]) -> Section:
-    ours = [f"model in ({literal(names(models))})"]
-    of_model = partial(select, matches=same("model"), split=["model"], store_only=ours)
-    reader.keep("movement_by_checkpoint", ours[0])
+    ours = one_of("model", names(models))
+    reader.keep("movement_by_checkpoint", ours)
     moved = of_model(
         "model, checkpoint, phase, step, speed, relative_distance_from_first, "
         "relative_distance_from_previous",
         "movement_by_checkpoint",
         ["relative_distance_from_first is not null"],
         "ordinal",
+        store_only=[ours],
     )
-    distances = (
-        ("relative_distance_from_first", "From the first"),
-        ("relative_distance_from_previous", "From the previous"),
-    )
-    speeds = {
-        s: lines("Relative change a step", ("speed", "Speed"), log=s == "log") for s in ("linear", "log")
+    distances = {
+        "relative_distance_from_first": "From the first",
+        "relative_distance_from_previous": "From the previous",
     }
+    speed = partial(lines, "Relative change a step", ("speed", "Speed"))
     has_speed = bool(reader.distinct(moved.stored, "speed"))
     panels = [
         Chart(
             "distance",
             "Distance moved",
             "The relative change of all the weights, from their sketches.",
-            always(lines("Relative change", *distances, from_zero=True)),
-            [moved],
-            half=True,
+            moved,
+            lines("Relative change", *distances.items(), from_zero=True),
             missing=_NO_SKETCHES,
         ),
         Chart(
@@ -93,25 +89,24 @@ def _run(reader: Reader, models: Sequence[Model]) -> Section:
             "Speed",
             "The change since the previous checkpoint, over the steps between. A longer interval hides more "
             "of the back and forth, so compare like intervals. A phase’s first checkpoint has none.",
-            variants("speed_scale", speeds),
-            [moved],
-            half=True,
+            moved,
+            on_scales("speed_scale", speed),
             controls=[log_switch("speed_scale", is_on=True)],
         )
         if has_speed
         else Absent("Speed", "That needs checkpoints with steps, and with sketches."),
-        _transitions(reader, of_model),
+        _transitions(reader, ours),
         path_panel(reader, models),
     ]
     return Section("Along the run", panels, time_controls(models, {}))
 
 
-def _transitions(reader: Reader, of_model: Callable[..., Query]) -> Chart:
+def _transitions(reader: Reader, ours: str) -> Chart:
     logged = {
         table.name: [c.name for c in table.columns] for table in metadata_tables(reader.snapshot.manifests)
     }
     logged[RECORDED_METRICS.name] = ["loss", "eval_loss"]
-    columns = sorted({name for names in logged.values() for name in names})
+    columns = sorted({name for listed in logged.values() for name in listed})
     column = "regexp_replace(measure, '( [(][^(]*=.*[)])+$', '')"  # without a `(split=eval)`
     # A measure with a mean and a largest is drawn by the largest, where a new circuit shows first.
     drawn = [m.curves[-1].name for m in reader.measures if m.is_headline]
@@ -130,14 +125,14 @@ def _transitions(reader: Reader, of_model: Callable[..., Query]) -> Chart:
         source,
         ["coalesce(half_step::varchar, half_checkpoint) is not null"],
         "phase_place, half_step, natural_order(half_checkpoint), curve",
+        store_only=[ours],
     )
     return Chart(
         "transitions",
         "What moves first",
         "When each curve is first halfway from its first value to its last. The move fell between that point "
         f"and the one before. At most {_MOST_TRANSITIONS} are drawn; the `transitions` view has all.",
-        always(charts.transitions()),
-        [query],
-        half=True,
+        query,
+        charts.transitions(),
         missing="No curve ends at another value than it began at.",
     )

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from eigenhouse.reports.charts.compare import AT_ONCE, describe
-from eigenhouse.reports.layout.controls import Control, Option, choice, hidden, labelled
-from eigenhouse.reports.pages.sharing import names
-from eigenhouse.reports.reading.inventory import Model
+from eigenhouse.reports.layout.controls import Control, Option, When, choice, hidden
+from eigenhouse.reports.reading.inventory import Model, names
 from eigenhouse.reports.reading.metadata import Metadata
 from eigenhouse.reports.reading.reader import Reader
 
@@ -42,23 +41,12 @@ def model_controls(reader: Reader, models: Sequence[Model], metadata: Metadata) 
             stretches.append(Option(start + 1, label, {"only": [only]}))
         for order, (_, ordered) in orders.items():
             kept = [model for model in ordered if model in group]
-            lists += [
-                Option(
-                    kept[start : start + AT_ONCE],
-                    when={"only": [only], "order": [order], "from": [start + 1]},
-                )
-                for start in range(0, len(kept), AT_ONCE)
-            ]
+            for start in range(0, len(kept), AT_ONCE):
+                when: When = {"only": [only], "order": [order], "from": [start + 1]}
+                lists.append(Option(kept[start : start + AT_ONCE], when=when))
     return [
-        choice(
-            "only", "Only", labelled({key: label for key, (label, _) in filters.items()}), says="{}" * is_many
-        ),
-        choice(
-            "order",
-            "Order",
-            labelled({key: label for key, (label, _) in orders.items()}),
-            says="{}" * is_paged,
-        ),
+        choice("only", "Only", {key: label for key, (label, _) in filters.items()}, says="{}" * is_many),
+        choice("order", "Order", {key: label for key, (label, _) in orders.items()}, says="{}" * is_paged),
         Control("from", "Models", stretches, kind="select" if is_paged else "hidden", says="{}" * is_paged),
         hidden("models", lists),
         hidden("known", known),

@@ -30,8 +30,8 @@ class Curve(NamedTuple):
     models: set[str]
     points: list[str]  # the checkpoints that have it, in order
     is_curve: bool  # some model has several values
-    is_logged: bool
-    is_placed: bool  # each value has a place among its run's checkpoints
+    is_logged: bool = False
+    is_placed: bool = True  # each value has a place among its run's checkpoints
     of_layers: tuple[str, str | None] | None = None  # its measure and probe, if `layer_measures` may have it
 
 
@@ -43,7 +43,7 @@ def read_curves(reader: Reader, metadata: Metadata) -> dict[str, Curve]:
         key = f"{series.table_name}.{series.name}"
         points = rows[key]["points"] if key in rows else []
         label = f"{series.name}, from {series.table_name}"
-        known = curves.get(key) or Curve(key, series.name, label, set(), points, True, True, True)
+        known = curves.get(key) or Curve(key, series.name, label, set(), points, True, is_logged=True)
         known.models.add(series.model)
         curves[key] = known._replace(is_placed=known.is_placed and series.is_placed)
     by_layer = {
@@ -60,10 +60,6 @@ def read_curves(reader: Reader, metadata: Metadata) -> dict[str, Curve]:
         name, bracket, ending = row["measure"].partition(" (")
         measure = by_layer.get((row["source"], name))
         of_layers = (measure + bracket + ending, row["probe"]) if measure else None
-        curves.setdefault(
-            key,
-            Curve(
-                key, row["title"], label, set(row["models"]), row["points"], is_curve, False, True, of_layers
-            ),
-        )
+        models, points = set(row["models"]), row["points"]
+        curves.setdefault(key, Curve(key, row["title"], label, models, points, is_curve, of_layers=of_layers))
     return curves

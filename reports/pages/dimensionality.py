@@ -1,28 +1,29 @@
 """One model's weight spectra, and how they change over training."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import weights as charts
 from eigenhouse.reports.charts.common import caption
 from eigenhouse.reports.charts.logs import strip
 from eigenhouse.reports.charts.timeline import TIME
-from eigenhouse.reports.layout.controls import Control, Option, labelled, log_switch
-from eigenhouse.reports.layout.parts import Absent, Chart, Content, Page, Section, Variant, always, variants
+from eigenhouse.reports.layout.controls import Control, Option, log_switch
+from eigenhouse.reports.layout.parts import Absent, Chart, Content, Page, Section, Variant, on_scales
 from eigenhouse.reports.output.templating import count
 from eigenhouse.reports.pages.logs import NO_LOG, Logs
-from eigenhouse.reports.pages.matrices import MEAN, OWN_HEAD, OWN_HEAD_MATCHES, Matrices, read_matrices
-from eigenhouse.reports.pages.sharing import names, sharing, subject_controls
+from eigenhouse.reports.pages.matrices import OWN_HEAD, Matrices, read_matrices
+from eigenhouse.reports.pages.sharing import sharing, subject_controls
 from eigenhouse.reports.pages.time_controls import checkpoint_slider, time_controls
-from eigenhouse.reports.reading.inventory import Model
+from eigenhouse.reports.reading.inventory import Model, names
 from eigenhouse.reports.reading.metadata import Metadata
-from eigenhouse.reports.reading.queries import Match, Query, same, select
+from eigenhouse.reports.reading.queries import Match, Query, select
 from eigenhouse.reports.reading.reader import Reader
+from eigenhouse.reports.reading.survey import Survey
 
 _MOST_BARS, _FEWEST_BARS = 128, 16
 _VALUES_A_PAGE = 8_000_000  # about 40 MB of the report; past it, heads' spectra get fewer bars
-_MODEL, _LAYER = Match("model", "model"), Match("layer", "layer", or_null=True)
+_LAYER = Match("layer", "layer", or_null=True)
 _TICKED = Match("matrix", "matrices", many=True)
 # What the charts call each column of `dimensionality_by_layer`.
 _RATIOS = {
@@ -32,30 +33,24 @@ _RATIOS = {
     "random_normalized": "random_share",
 }
 _OF_LAYER = ", ".join(f"{column} as {name}" for name, column in _RATIOS.items())
+_IS_DEFINED = "participation_ratio is not null"
 _JOINED = "{} inner join checkpoints using (model, checkpoint)".format
 _ENDS_OF_MEANS = """(
     select model, matrix, layer, avg(singular_values[1]) as top, avg(singular_values[-1]) as bottom
     from weight_spectra where participation_ratio is not null group by model, checkpoint, matrix, layer
 )"""
 _RATIO_CONTROLS = [
-    Control("ratio", "Normalized", labelled({"dimensions": "", "normalized": "normalized"}), kind="switch"),
+    Control("ratio", "Normalized", [Option("dimensions"), Option("normalized", "normalized")], kind="switch"),
     Control("baseline", "Random baseline", [Option("off"), Option("on")], "on", "switch"),
 ]
 
 
-def pages(whole: Reader, models: Sequence[Model], metadata: Metadata) -> Iterator[Page]:
-    for group in sharing([model for model in models if model.checkpoints("weight_spectra")]):
-        reader = whole.narrowed(names(group), lambda key: key.probe is None)
-        content, weight = partial(_content, group, metadata), len(group[0].checkpoints("weight_spectra"))
-        yield Page(
-            "Dimensionality",
-            "dimensionality",
-            reader,
-            content,
-            names(group),
-            weight=weight,
-            lists_probes=False,
-        )
+def pages(survey: Survey) -> Iterator[Page]:
+    page = partial(Page, "Dimensionality", "dimensionality", lists_probes=False)
+    for group in sharing([model for model in survey.models if model.checkpoints("weight_spectra")]):
+        reader = survey.reader.narrowed(names(group), lambda key: key.probe is None)
+        weight = len(group[0].checkpoints("weight_spectra"))
+        yield page(reader, partial(_content, group, survey.metadata), names(group), weight=weight)
 
 
 def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Content:
@@ -67,7 +62,7 @@ def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Con
         * (model.name in matrices.updated)
         for model, checkpoints in stored.items()
     }
-    page = partial(Content, "", leads, shared=subject_controls(models), about=["model"])
+    page = partial(Content, leads, shared=subject_controls(models), about=["model"])
     if not matrices.names:
         return page([])
     metadata.lend(reader, models)
@@ -91,15 +86,9 @@ def _content(models: Sequence[Model], metadata: Metadata, reader: Reader) -> Con
 
 def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
     datasets = ("first", "second") if logs.choices else ()
-    follows = (
-        "checkpoint",
-        "group",
-        "layer",
-        "head",
-        *charts.RATIO_CONTROLS,
-        *(f"{d}_title" for d in datasets),
-    )
-    title = {"title": caption(charts.CHOSEN).to_dict()} if matrices.layers else {}
+    follows = ["checkpoint", "group", "layer", "head", *charts.RATIO_CONTROLS]
+    follows += [f"{name}_title" for name in datasets]
+    title = caption(charts.CHOSEN) if matrices.layers else {}
     specs = []
     for states in itertools.product(*map(logs.states, datasets)):
         drawn = [(name, log) for name, (_, log) in zip(datasets, states, strict=True) if log is not None]
@@ -109,102 +98,67 @@ def _trajectory(matrices: Matrices, logs: Logs) -> Chart:
         ]
         when = {name: values for w, _ in states for name, values in w.items()}
         specs.append(Variant(TIME.stacked(plots, *follows) | title, when))
-    lines = partial(select, order="matrix, ordinal", split=["model", "layer"])
-    queries = [
-        lines(
-            f"model, checkpoint, step, matrix, layer, n_matrices, {_OF_LAYER}",
-            _JOINED("dimensionality_by_layer"),
-            [],
-            when={"head": [MEAN]},
-            matches=[_MODEL, _LAYER, _TICKED],
-        )
-    ]
-    if matrices.heads:
-        of_one_head = lines(
-            f"model, checkpoint, step, matrix, layer, {OWN_HEAD}, participation_ratio, "
-            "normalized_participation_ratio as normalized, random_participation_ratio as random, "
-            "random_participation_ratio / least(n_rows, n_cols) as random_normalized",
-            _JOINED("weight_metrics"),
-            [],
-            when={"head": matrices.heads},
-            matches=[_MODEL, _LAYER, _TICKED, *OWN_HEAD_MATCHES],
-            store_only=[matrices.in_attention],
-        )
-        queries.append(of_one_head)
+    lines = partial(select, where=[], order="matrix, ordinal", split=["model", "layer"])
+    of_means = f"model, checkpoint, step, matrix, layer, n_matrices, {_OF_LAYER}"
+    of_one_head = (
+        f"model, checkpoint, step, matrix, layer, {OWN_HEAD}, participation_ratio, "
+        "normalized_participation_ratio as normalized, random_participation_ratio as random, "
+        "random_participation_ratio / least(n_rows, n_cols) as random_normalized"
+    )
+    queries = matrices.queries(
+        partial(lines, of_means, _JOINED("dimensionality_by_layer")),
+        partial(lines, of_one_head, _JOINED("weight_metrics")),
+        ["model", _LAYER, _TICKED],
+    )
     choosers = zip(datasets, ("Under it", "And"), range(2), strict=False)
     return Chart(
         "trajectory",
         "Participation ratio over training",
         "A falling line is a matrix that comes to use fewer dimensions, and the upright line is the chosen "
         f"checkpoint. {logs.caveats}".strip(),
-        specs,
         [*queries, *map(logs.query, datasets)],
-        half=True,
+        specs,
         controls=[control for chooser in choosers for control in logs.controls(*chooser)],
         about=["layer", "head", "ratio"],
         empty="Tick a matrix to draw it.",
     )
 
 
-def _reach(matrices: Matrices) -> Iterator[Query]:
-    """Yield the largest and the least singular value that the chosen matrix has at any checkpoint."""
-    ends = partial(select, order="layer", name="reach", split=["model", "matrix"], group_by="all")
-    chosen = [*same("model", "matrix"), _LAYER]
-    columns = "model, matrix, layer, max(top) as largest, min(nullif(bottom, 0)) as least"
-    yield ends(columns, _ENDS_OF_MEANS, [], when={"head": [MEAN]}, matches=chosen)
-    if matrices.heads:
-        yield ends(
-            f"model, matrix, layer, {OWN_HEAD}, max(singular_values[1]) as largest, "
-            "min(nullif(singular_values[-1], 0)) as least",
-            "weight_spectra",
-            [],
-            when={"head": matrices.heads},
-            matches=[*chosen, *OWN_HEAD_MATCHES],
-            store_only=[matrices.in_attention],
-        )
+def _reach(matrices: Matrices) -> list[Query]:
+    """Return the largest and the least singular value that the chosen matrix has at any checkpoint."""
+    ends = partial(select, where=[], order="layer", name="reach", split=["model", "matrix"], group_by="all")
+    of_means = "model, matrix, layer, max(top) as largest, min(nullif(bottom, 0)) as least"
+    of_one_head = (
+        f"model, matrix, layer, {OWN_HEAD}, max(singular_values[1]) as largest, "
+        "min(nullif(singular_values[-1], 0)) as least"
+    )
+    return matrices.queries(
+        partial(ends, of_means, _ENDS_OF_MEANS),
+        partial(ends, of_one_head, "weight_spectra"),
+        ["model", "matrix", _LAYER],
+    )
 
 
 def _spectrum(matrices: Matrices, is_run: bool) -> Chart:
-    def thinned(most: int) -> dict[str, str]:
-        ranks = f"thinned_ranks(len(singular_values), {most})"
-        return {"rank": ranks, "singular_value": f"list_select(singular_values, {ranks})"}
+    def spectra(columns: str, source: str, n_bars: int, *where: str) -> Callable[..., Query]:
+        columns = f"model, checkpoint, matrix, layer, {columns}, len(singular_values) as n_values"
+        ranks = f"thinned_ranks(len(singular_values), {n_bars})"
+        bars = {"rank": ranks, "singular_value": f"list_select(singular_values, {ranks})"}
+        return partial(select, columns, source, where, "rank", split=["model", "matrix", "layer"], lists=bars)
 
-    spectra = partial(select, order="rank", split=["model", "matrix", "layer"])
-    chosen = [*same("model", "checkpoint", "matrix"), _LAYER]
-    queries = [
-        spectra(
-            "model, checkpoint, matrix, layer, n_matrices, mean_participation_ratio as participation_ratio, "
-            "len(singular_values) as n_values",
-            "mean_spectra",
-            [],
-            when={"head": [MEAN]},
-            matches=chosen,
-            lists=thinned(_MOST_BARS),
-        )
-    ]
-    if matrices.heads:
-        of_one_head = spectra(
-            f"model, checkpoint, matrix, layer, {OWN_HEAD}, participation_ratio, "
-            "len(singular_values) as n_values",
-            "weight_spectra",
-            ["participation_ratio is not null"],
-            when={"head": matrices.heads},
-            matches=[*chosen, *OWN_HEAD_MATCHES],
-            lists=thinned(max(_FEWEST_BARS, min(_MOST_BARS, _VALUES_A_PAGE // matrices.n_spectra))),
-            store_only=[matrices.in_attention],
-        )
-        queries.append(of_one_head)
+    n_bars = max(_FEWEST_BARS, min(_MOST_BARS, _VALUES_A_PAGE // max(matrices.n_spectra, 1)))
+    queries = matrices.queries(
+        spectra("n_matrices, mean_participation_ratio as participation_ratio", "mean_spectra", _MOST_BARS),
+        spectra(f"{OWN_HEAD}, participation_ratio", "weight_spectra", n_bars, _IS_DEFINED),
+        ["model", "checkpoint", "matrix", _LAYER],
+    )
     return Chart(
         "spectrum",
         "Singular values",
         "Even bars use many dimensions and a few tall ones use few. The participation ratio counts them, "
         "from every value.",
-        variants(
-            "scale",
-            {scale: charts.spectrum(matrices.names, log=scale == "log") for scale in ("linear", "log")},
-        ),
         [*queries, *(_reach(matrices) if is_run else ())],
-        half=True,
+        on_scales("scale", partial(charts.spectrum, matrices.names)),
         controls=[matrices.matrix_control(), log_switch("scale")],
         about=["checkpoint"],
         figure_for_each="matrix",
@@ -220,7 +174,7 @@ def _all_layers(matrices: Matrices) -> Chart:
         _JOINED("dimensionality_by_layer"),
         [],
         "matrix, ordinal",
-        matches=[_MODEL, _TICKED],
+        matches=["model", _TICKED],
         split=["model"],
         group_by="model, checkpoint, ordinal, step, matrix",
     )
@@ -228,9 +182,8 @@ def _all_layers(matrices: Matrices) -> Chart:
         "all-layers",
         "The whole model over training",
         "Each line is the mean over all layers, heads and experts.",
-        always(spec),
-        [query],
-        half=True,
+        query,
+        spec,
         about=["ratio"],
         empty="Tick a matrix to draw it.",
     )
@@ -242,17 +195,15 @@ def _by_layer(matrices: Matrices) -> Chart:
         "dimensionality_by_layer",
         ["layer is not null"],
         "matrix, layer",
-        matches=[*same("model", "checkpoint"), _TICKED],
+        matches=["model", "checkpoint", _TICKED],
         split=["model", "checkpoint"],
     )
-    n_layers = 1 + matrices.layers[-1]
     return Chart(
         "by-layer",
         "Participation ratio by layer",
         "Each point is the mean over a layer’s heads or experts; click one to see its spectrum.",
-        always(charts.by_layer(matrices.names, n_layers)),
-        [query],
-        half=True,
+        query,
+        charts.by_layer(matrices.names, 1 + matrices.layers[-1]),
         clicks=["layer", "matrix"],
         about=["checkpoint", "ratio"],
         empty="None of the ticked matrices is inside a layer.",

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from eigenhouse.reports.charts.dots import Dot, dot_rows
-from eigenhouse.reports.layout.controls import choice, options
-from eigenhouse.reports.layout.parts import Chart, always
+from eigenhouse.reports.charts.dots import dot_rows
+from eigenhouse.reports.layout.controls import choice
+from eigenhouse.reports.layout.parts import Chart
 from eigenhouse.reports.pages.one_head import AT, HEAD_LABEL
-from eigenhouse.reports.reading.queries import same, select
+from eigenhouse.reports.reading.queries import select
 from eigenhouse.reports.reading.reader import Reader
 
 _MOST_HEADS = 12
@@ -30,22 +30,21 @@ def effect_panels(reader: Reader, where: Sequence[str]) -> Iterator[Chart]:
         _LARGEST,
         where,
         "coalesce(effect, estimate) desc nulls last, layer, head",
-        matches=[*AT, *same("intervention")],
+        matches=[*AT, "intervention"],
     )
     yield Chart(
         "largest-effects",
         "The heads whose edit does most harm",
         "Only a filled dot is a measured effect. A head with just an open one was not run, and its estimate "
         "may be far off.",
-        always(dot_rows(HARM, Dot("effect", "Exact effect"), Dot("estimate", "Estimate"), error="effect_se")),
-        [heads],
-        half=True,
-        controls=[choice("intervention", "Edit", options(kinds), "mean")],
+        heads,
+        dot_rows(HARM, ("effect", "Exact effect"), ("estimate", "Estimate"), error="effect_se"),
+        controls=[choice("intervention", "Edit", kinds, "mean")],
         clicks=["layer", "head"],
         about=["intervention"],
         figure_for_each="intervention",
     )
-    dots = Dot("effect", "The set"), Dot("random_effect", "Random sets, mean")
+    dots = ("effect", "The set"), ("random_effect", "Random sets, mean")
     sets = select(
         "model, checkpoint, head_set || ', ' || intervention as label, n_heads, effect, effect_se, "
         "random_effect, random_min as low, random_max as high",
@@ -59,8 +58,7 @@ def effect_panels(reader: Reader, where: Sequence[str]) -> Iterator[Chart]:
         "Sets of heads, against random sets",
         "A set matters if it does more harm than random sets of its size. A set of every head has no such "
         "control.",
-        always(dot_rows(HARM, *dots, error="effect_se", spread="Their range")),
-        [sets],
-        half=True,
+        sets,
+        dot_rows(HARM, *dots, error="effect_se", spread="Their range"),
         missing="No set was edited. Ingest with `--analyzer effects`, and `--head-set` or `--prune`.",
     )

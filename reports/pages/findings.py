@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from eigenhouse.reports.output.templating import count, decimal, percent
 from eigenhouse.reports.pages.two_sides import BEYOND_NOISE
-from eigenhouse.reports.reading.inventory import Model, probes_by_reach
+from eigenhouse.reports.reading.inventory import Model, last_with, probes_by_reach
 from eigenhouse.reports.reading.provenance import unlike_probes
-from eigenhouse.reports.reading.queries import among, equal
+from eigenhouse.reports.reading.queries import among, equal, literal
 from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.reports.reading.sides import Comparison, from_bases
 
@@ -81,9 +81,8 @@ class Headline:
     title: str
     text: str
     queries: Sequence[str]
-    is_of_toys: bool
+    model: Model  # the one that it is about, or one of them
     pages: Sequence[str]
-    model: str | None = None
     probe: str | None = None
     caveats: Sequence[str] = ()
     chosen: Mapping[str, object] = field(default_factory=dict)
@@ -99,7 +98,8 @@ def findings(reader: Reader, models: Sequence[Model], incidents: pa.Table) -> li
     real_first = sorted(models, key=lambda model: model.is_toy)
     kinds = (_on_effects, _on_roles, _on_needles, _on_tuning, _on_position, _on_dimensions)
     found = [one for kind in kinds for one in itertools.islice(kind(reader, real_first), _MOST_OF_A_KIND)]
-    return [*_on_incidents(real_first, incidents.to_pylist()), *sorted(found, key=lambda one: one.is_of_toys)]
+    found.sort(key=lambda one: one.model.is_toy)
+    return [*_on_incidents(real_first, incidents.to_pylist()), *found]
 
 
 def _on_incidents(models: Sequence[Model], incidents: Sequence[Row]) -> Iterator[Headline]:
@@ -113,42 +113,30 @@ def _on_incidents(models: Sequence[Model], incidents: Sequence[Row]) -> Iterator
             kinds = ", ".join(f"`{kind}`" for kind in dict.fromkeys(row["kind"] for row in later))
             text += f" The run has {count(len(later), 'more incident')}, of these kinds: {kinds}."
         n_others = len(broken) - _MOST_OF_A_KIND if model is broken[:_MOST_OF_A_KIND][-1] else 0
-        yield Headline(
-            f"What went wrong first in {model.label}",
-            text,
-            [f"from incidents where {equal(model=model.name)[0]} order by place"],
-            model.is_toy,
-            ["training", "runs"],
-            model.name,
-            caveats=[f"The Runs page lists {count(n_others, 'more run')} with an incident."] * (n_others > 0),
-            is_incident=True,
-        )
+        others = [f"The Runs page lists {count(n_others, 'more run')} with an incident."] * (n_others > 0)
+        sql = f"from incidents where model = {literal(model.name)} order by place"
+        title = f"What went wrong first in {model.label}"
+        yield Headline(title, text, [sql], model, ["training", "runs"], caveats=others, is_incident=True)
 
 
-def _ends(models: Sequence[Model], table: str) -> Iterator[tuple[Model, str, str]]:
-    """Yield each model that has such rows, with its first such probe and the condition for its last rows."""
-    for model in models:
-        for probe in [probe for probe in model.probes if model.checkpoints(table, probe)][:1]:
-            at = equal(model=model.name, checkpoint=model.checkpoints(table, probe)[-1].name, probe=probe)
-            yield model, probe, " and ".join(at)
+def _at_last(model: Model, table: str, probe: str) -> str:
+    """Return the condition for a model's last rows in a table."""
+    last = model.checkpoints(table, probe)[-1].name
+    return " and ".join(equal(model=model.name, checkpoint=last, probe=probe))
 
 
 def _on_effects(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
-    for model, probe, where in _ends(models, "head_effects"):
-        for top in reader.rows(sql := _LARGEST_EFFECT.format(where=where)):
-            yield Headline(
-                f"The largest effect found in {model.label}",
+    for model, probe in ((m, probe) for m in models for probe in m.probes_with("head_effects")[:1]):
+        for top in reader.rows(sql := _LARGEST_EFFECT.format(where=_at_last(model, "head_effects", probe))):
+            text = (
                 f"On {probe}, the edit `{top['intervention']}` of head {top['head']} in layer "
                 f"{top['layer']} raises the score by {decimal(top['effect'], 3)} nats "
                 f"({_within(top['effect'], top['margin'])}). That is the largest effect of the "
-                f"{count(top['n_exact'], 'head')} that were run exactly.",
-                [sql],
-                model.is_toy,
-                ["heads"],
-                model.name,
-                probe,
-                chosen=_at_head(top, f"effect ({top['intervention']})"),
+                f"{count(top['n_exact'], 'head')} that were run exactly."
             )
+            title = f"The largest effect found in {model.label}"
+            chosen = _at_head(top, f"effect ({top['intervention']})")
+            yield Headline(title, text, [sql], model, ["heads"], probe, chosen=chosen)
 
 
 def _at_head(row: Row, measure: str) -> dict[str, object]:
@@ -157,18 +145,14 @@ def _at_head(row: Row, measure: str) -> dict[str, object]:
 
 
 def _on_needles(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
-    for model, _, _ in _ends(models, "needle_scores"):
+    for model in (model for model in models if model.probes_with("needle_scores")):
         for row in reader.rows(sql := _LONGEST_NEEDLE.format(where=equal(model=model.name)[0])):
-            yield Headline(
-                f"How far back {model.label} copies from",
+            text = (
                 f"The longest context with a result in {_named(model.label, row['checkpoint'])} has "
                 f"{row['context_length']:,} tokens. There, its accuracy on a needle is "
-                f"{decimal(row['accuracy'])} ({_within(row['accuracy'], row['margin'], is_share=True)}).",
-                [sql],
-                model.is_toy,
-                ["context"],
-                model.name,
+                f"{decimal(row['accuracy'])} ({_within(row['accuracy'], row['margin'], is_share=True)})."
             )
+            yield Headline(f"How far back {model.label} copies from", text, [sql], model, ["context"])
 
 
 def _within(value: float, margin: float | None, *, is_share: bool = False) -> str:
@@ -183,30 +167,20 @@ def _within(value: float, margin: float | None, *, is_share: bool = False) -> st
 
 def _on_roles(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     reach = probes_by_reach(models)
-    probes = {
-        model: max(found, key=lambda probe: -reach.index(probe) if probe in reach else -len(reach))
-        for model in models
-        if (found := [probe for probe in model.probes if model.checkpoints("head_attention", probe)])
-    }
-    for model, probe in list(probes.items())[: 2 * _MOST_OF_A_KIND]:
-        at = equal(
-            model=model.name, checkpoint=model.checkpoints("head_attention", probe)[-1].name, probe=probe
-        )
-        if rows := reader.rows(sql := _CLEAREST.format(where=" and ".join(at))):
+    for model in [model for model in models if model.probes_with("head_attention")][: 2 * _MOST_OF_A_KIND]:
+        measured = model.probes_with("head_attention")
+        probe = next((probe for probe in reach if probe in measured), measured[0])
+        if rows := reader.rows(sql := _CLEAREST.format(where=_at_last(model, "head_attention", probe))):
             tally = ", ".join(count(row["n_heads"], f"{_ROLES[row['role']][0]} head") for row in rows)
             top = rows[0]
-            yield Headline(
-                f"What the heads of {model.label} attend to",
+            text = (
                 f"On {probe}, {model.label} has these clear roles: {tally}. Head {top['head']} of layer "
                 f"{top['layer']} puts {decimal(top['score'])} of its attention on {_ROLES[top['role']][1]} "
-                f"({_within(top['score'], top['margin'], is_share=True)}).",
-                [sql],
-                model.is_toy,
-                ["heads"],
-                model.name,
-                probe,
-                chosen=_at_head(top, top["role"].replace("sink", "first_token")),
+                f"({_within(top['score'], top['margin'], is_share=True)})."
             )
+            title = f"What the heads of {model.label} attend to"
+            chosen = _at_head(top, top["role"].replace("sink", "first_token"))
+            yield Headline(title, text, [sql], model, ["heads"], probe, chosen=chosen)
 
 
 def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
@@ -228,9 +202,8 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
                 f"{percent(whole['relative_change'])}. {most['matrix']} moved most, by "
                 f"{percent(most['relative_change'])}. These are exact, so they have no interval."
             )
-            caveats = [f"{whole['n_left_out']:,} of its matrices could not be compared."] * bool(
-                whole["n_left_out"]
-            )
+            n_left_out = whole["n_left_out"]
+            caveats = [f"{n_left_out:,} of its matrices could not be compared."] if n_left_out else []
             (layers,) = reader.rows(f"select count(distinct layer) as n from weight_changes where {where}")
             if layers["n"] < (model.shape.n_layers or 0):
                 caveats.append(f"Only {layers['n']} of its {model.shape.n_layers} layers were compared.")
@@ -240,7 +213,7 @@ def _on_tuning(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
                     queries.append(_CHANGED_HEADS.format(Comparison(base, tuned).call))
                     text += _changed_heads(reader, queries[-1], str(base.probe))
             title = f"What changed in {model.label}"
-            yield Headline(title, text, queries, model.is_toy, ["changes"], model.name, caveats=caveats)
+            yield Headline(title, text, queries, model, ["changes"], caveats=caveats)
 
 
 def _changed_heads(reader: Reader, sql: str, probe: str) -> str:
@@ -264,10 +237,9 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
     """Rank toys only if no real model was measured, and skip a probe whose models were all reported."""
     told: set[str] = set()
     for probe in probes_by_reach(models):
-        measured = [model for model in models if model.checkpoints("qk_pca", probe)]
+        measured = last_with(models, "qk_pca", probe)
         ranked = {model.name: model for model in [m for m in measured if not m.is_toy] or measured}
-        last = [(name, model.checkpoints("qk_pca", probe)[-1].name, probe) for name, model in ranked.items()]
-        where = among("model, checkpoint, probe", last)
+        where = among("model, checkpoint, probe", [(name, measured[m], probe) for name, m in ranked.items()])
         if told >= set(ranked) or not (rows := reader.rows(sql := _POSITION.format(where=where))):
             continue
         told |= set(ranked)
@@ -292,16 +264,9 @@ def _on_position(reader: Reader, models: Sequence[Model]) -> Iterator[Headline]:
             f"{ranked[row['model']].label} have another on {row['probe']}."
             for row in reader.rows(_OTHER_TYPES.format(where=where))
         ]
-        yield Headline(
-            "How closely queries follow position",
-            text,
-            [sql],
-            ranked[rows[0]["model"]].is_toy,
-            ["compare"],
-            probe=probe,
-            caveats=list(filter(None, caveats)),
-            chosen={"basis": "centred"} if is_centred else {},
-        )
+        title, model = "How closely queries follow position", ranked[rows[0]["model"]]
+        chosen = {"basis": "centred"} if is_centred else {}
+        yield Headline(title, text, [sql], model, ["compare"], probe, list(filter(None, caveats)), chosen)
 
 
 def _gap(rows: Sequence[Row], ends: Sequence[Row], is_centred: bool) -> Iterator[str]:
@@ -318,15 +283,11 @@ def _rotation(rows: Sequence[Row]) -> Iterator[str]:
     controlled = [row for row in rows if row["explains_only_queries"] is not None]
     for row in sorted(controlled, key=lambda row: (row["explains_only_queries"], row["measured_r_q"]))[-1:]:
         r_q, control_q, r_k, control_k = (decimal(row[column]) for column in columns)
+        only_queries = "It explains the queries but not the keys, where"
         yield (
             f"On PC0, rotation alone would give {control_q} in {row['label']}, against {r_q} measured in "
-            "the same heads. "
-            + (
-                "It explains the queries but not the keys, where"
-                if row["explains_only_queries"]
-                else "For the keys"
-            )
-            + f" it would give {control_k} against {r_k}."
+            f"the same heads. {only_queries if row['explains_only_queries'] else 'For the keys'} it would "
+            f"give {control_k} against {r_k}."
         )
 
 
@@ -335,22 +296,16 @@ def _on_dimensions(reader: Reader, models: Sequence[Model]) -> Iterator[Headline
     runs.sort(key=lambda model: (model.is_toy, -len(model.checkpoints("weight_spectra"))))
     for model in runs[:_MOST_OF_A_KIND]:
         first, *_, last = (checkpoint.name for checkpoint in model.checkpoints("weight_spectra"))
-        ends = {
-            end: among("model, checkpoint", [(model.name, name)])
-            for end, name in (("first", first), ("last", last))
-        }
-        for row in reader.rows(sql := _LARGEST_CHANGE.format(**ends)):
+        early, late = (among("model, checkpoint", [(model.name, name)]) for name in (first, last))
+        for row in reader.rows(sql := _LARGEST_CHANGE.format(first=early, last=late)):
             was, became = decimal(row["was"], 1), decimal(row["became"], 1)
             matrix = f"the update to {row['matrix']}" if row["is_update"] else row["matrix"]
+            text = (
+                f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio "
+                f"of {matrix} {'fell' if row['became'] < row['was'] else 'rose'} from {was} to {became} "
+                f"between {first} and {last}, the largest relative change of any kind of matrix. These "
+                "are exact, so they have no interval."
+            )
             if was != became:
-                yield Headline(
-                    f"How the ranks of {model.label} moved",
-                    f"In {model.label}, the {'mean ' if row['n_matrices'] > 1 else ''}participation ratio "
-                    f"of {matrix} {'fell' if row['became'] < row['was'] else 'rose'} from {was} to {became} "
-                    f"between {first} and {last}, the largest relative change of any kind of matrix. These "
-                    "are exact, so they have no interval.",
-                    [sql],
-                    model.is_toy,
-                    ["dimensionality"],
-                    model.name,
-                )
+                title = f"How the ranks of {model.label} moved"
+                yield Headline(title, text, [sql], model, ["dimensionality"])

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from eigenhouse.reports.charts import heads as charts
-from eigenhouse.reports.charts.common import SCALES
-from eigenhouse.reports.layout.controls import Control, Option, choice, hidden, labelled
+from eigenhouse.reports.charts.keys import SCALES
+from eigenhouse.reports.layout.controls import Control, Option, choice, follower
 from eigenhouse.reports.layout.parts import Absent, Chart, Content, Numbers, Page, Section, Table, variants
 from eigenhouse.reports.pages.effects import effect_panels
-from eigenhouse.reports.pages.matrices import kv_head_control
-from eigenhouse.reports.pages.measures import by_group, group, offered, stored
+from eigenhouse.reports.pages.measures import by_group, group, least_values, offered, stored
 from eigenhouse.reports.pages.one_head import AT, head_panels
 from eigenhouse.reports.pages.reasons import NO_GEOMETRY, NO_HEAD_WEIGHTS, NO_PROBE, not_run
-from eigenhouse.reports.pages.sharing import Last, at, names, of_each, sharing, subject_controls
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import Match, equal, literal, same, select
+from eigenhouse.reports.pages.sharing import at, of_each, of_model, sharing, subject_controls
+from eigenhouse.reports.reading.inventory import Last, Model, last_with, names
+from eigenhouse.reports.reading.queries import Match, equal, literal, one_of, select
 from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.reports.reading.sides import Side, head_tables
+from eigenhouse.reports.reading.survey import Survey
 from eigenhouse.warehouse.basics.names import quote_name
 from eigenhouse.warehouse.tables.measures import Measure
 
@@ -32,28 +32,24 @@ order by max(value) filter (measure = 'position_strength') desc nulls last, laye
 """
 
 
-def pages(whole: Reader, models: Sequence[Model]) -> Iterator[Page]:
+def pages(survey: Survey) -> Iterator[Page]:
     """Yield a page for each probe. A model without one has a page of its heads' weights."""
-    tables = head_tables(whole)
-    for alike in sharing(models):
-        found = {probe: last for probe in alike[0].probes if (last := _last(alike, tables, probe))}
-        for probe, last in found.items():
-            yield _page(whole, last, probe)
-        if not found and alike[0].shape.n_heads and (last := _last(alike, tables, None)):
-            yield _page(whole, last, None)
+    tables, page = head_tables(survey.reader), partial(Page, "Heads", "heads")
+    for alike in sharing(survey.models):
+        probes: list[str | None] = [probe for probe in alike[0].probes if _last(alike, tables, probe)]
+        if not probes and alike[0].shape.n_heads and _last(alike, tables, None):
+            probes = [None]
+        for probe in probes:
+            last = _last(alike, tables, probe)
+            reader = reader_of_heads(survey.reader, [Side(*shown, probe) for shown in last.items()])
+            # A tab opens the probe that has most kinds of result.
+            weight = sum(of == probe for _, of in alike[0].results)
+            content = partial(_content, last, probe)
+            yield page(reader, content, names(last), probe, weight, lists_probes=bool(probe))
 
 
 def _last(models: Sequence[Model], tables: Sequence[str], probe: str | None) -> Last:
-    table = next((table for table in tables if models[0].checkpoints(table, probe)), None)
-    return {model: model.checkpoints(table, probe)[-1].name for model in models} if table else {}
-
-
-def _page(whole: Reader, last: Last, probe: str | None) -> Page:
-    reader = reader_of_heads(whole, [Side(model, name, probe) for model, name in last.items()])
-    # A tab opens the probe that has most kinds of result.
-    weight = sum(of == probe for _, of in next(iter(last)).results)
-    content = partial(_content, last, probe)
-    return Page("Heads", "heads", reader, content, names(last), probe, weight, lists_probes=bool(probe))
+    return next(filter(None, (last_with(models, table, probe) for table in tables)), {})
 
 
 def reader_of_heads(whole: Reader, sides: Sequence[Side]) -> Reader:
@@ -66,9 +62,7 @@ def reader_of_heads(whole: Reader, sides: Sequence[Side]) -> Reader:
     weighed.sort(key=lambda job: -places[str(job.key.model), str(job.key.checkpoint)])
     firsts = {(job.key.model, job.key.analyzer, repr(job.settings)): job.key for job in weighed}
     jobs |= {(str(key.model), str(key.checkpoint), None) for key in firsts.values()}
-    return whole.narrowed(
-        {m.name for m in models}, lambda key: (key.model, key.checkpoint, key.probe) in jobs
-    )
+    return whole.of_jobs(jobs)
 
 
 def _content(last: Last, probe: str | None, reader: Reader) -> Content:
@@ -83,22 +77,20 @@ def _content(last: Last, probe: str | None, reader: Reader) -> Content:
         for model, name in last.items()
     }
     shared = [*subject_controls(last, probe), of_each("checkpoint", last)]
-    page = partial(Content, "", leads, shared=shared, about=["model", "checkpoint", "probe"])
+    page = partial(Content, leads, shared=shared, about=["model", "checkpoint", "probe"])
     if not heads:
         why = "No result of a single head is defined here." if probe else NO_HEAD_WEIGHTS
         return page([Section("", [Absent("Every head", why)])])
-    least = reader.rows("select measure, min(value) as least from head_measures group by 1")
-    measures = stored(reader.measures, {row["measure"]: row["least"] for row in least})
-    tables = [
-        *_tables(reader.measures, measures, [on_probe], probe),
-        *([_top(equal(probe=probe), _TOP if len(last) == 1 else _TOP_OF_MANY)] if probe else []),
-    ]
+    measures = stored(reader.measures, least_values(reader, "head_measures"))
+    tables = list(_tables(reader.measures, measures, [on_probe], probe))
+    if probe:
+        tables.append(_top(equal(probe=probe), _TOP if len(last) == 1 else _TOP_OF_MANY))
     titles = {table.id: table.title for table in tables if isinstance(table, Table)}
     if not next(iter(last)).checkpoints("head_pca", probe):
         titles.pop("top", None)
     sections = [
         Section("", _map(heads, measures, [on_probe], probe) if measures else []),
-        Section("", tables, [choice("table", "Rank heads by", labelled(titles))]),
+        Section("", tables, [choice("table", "Rank heads by", titles)]),
         Section("Which heads matter", list(effect_panels(reader, equal(probe=probe))) if probe else []),
         Section("The chosen head", head_panels(reader, last, probe)),
     ]
@@ -112,17 +104,16 @@ def _controls(last: Last, heads: Sequence[Row]) -> list[Control]:
     layers = [Option(layer, str(layer)) for layer in sorted({row["layer"] for row in heads})]
     numbers = [Option(head, str(head), {"layer": sorted(layers)}) for head, layers in layers_of.items()]
     first = {row["model"]: row for row in heads[::-1]}
+    top = {model: first[model.name] for model in last if model.name in first}
     kv_head_of = {
         row["head"]: row["head"] if row["kv_head"] is None else row["kv_head"] for row in heads[::-1]
     }
     return [
-        *(
-            of_each(f"top_{n}", {m: first[m.name][n] for m in last if m.name in first})
-            for n in ("layer", "head")
-        ),
+        of_each("top_layer", {model: row["layer"] for model, row in top.items()}),
+        of_each("top_head", {model: row["head"] for model, row in top.items()}),
         Control("layer", "Layer", layers, says="layer {}", default_of="top_layer", travels_as="layer"),
         Control("head", "Head", numbers, says="head {}", default_of="top_head", travels_as="head"),
-        kv_head_control(kv_head_of),
+        follower("kv_head", "head", kv_head_of),
     ]
 
 
@@ -130,48 +121,40 @@ def _map(
     heads: Sequence[Row], measures: Sequence[Measure], where: Sequence[str], probe: str | None
 ) -> list[Chart | Numbers]:
     """Return the map, and the chosen head's numbers. The two share their stored rows."""
-    grid = [max(max(row[f"n_{n}s"] or 0, 1 + row[n]) for row in heads) for n in ("layer", "head")]
-    fitted = {s: charts.fit_map(charts.head_map(SCALES[s]), *grid) for s in {m.scale for m in measures}}
-    specs, colours = {m.name: fitted[m.scale] for m in measures}, offered(measures)
-    of_model = partial(select, order="layer, head", matches=AT, split=["model"])
-    values = partial(
-        of_model,
-        "model, checkpoint, layer, head, kv_head, measure, value, se",
-        "head_measures",
-        where,
-        order="layer, head, measure",
+    n_layers, n_heads = (
+        max(max(row[f"n_{n}s"] or 0, 1 + row[n]) for row in heads) for n in ("layer", "head")
     )
+    specs = {m.name: charts.head_map(SCALES[m.scale], n_layers, n_heads) for m in measures}
+    colours = offered(measures)
+    at_last = partial(of_model, order="layer, head", matches=AT)
+    columns = "model, checkpoint, layer, head, kv_head, measure, value, se"
+    values = partial(at_last, columns, "head_measures", where, order="layer, head, measure")
     queries = [values(when={"colour": list(specs)}, matches=[*AT, Match("measure", "colour")])]
     if probe:
         on_probe = equal(probe=probe)
         if "r_q" in specs and "type" not in specs:
             colours.append(Option("type", "Head type"))
-            specs["type"] = charts.fit_map(charts.head_map(None), *grid)
+            specs["type"] = charts.head_map(None, n_layers, n_heads)
             typed, columns = [*on_probe, "head_type is not null"], "model, checkpoint, layer, head, head_type"
-            queries.append(of_model(columns, "head_taxonomy", typed, when={"colour": ["type"]}))
-        queries.append(
-            of_model("distinct model, checkpoint, layer, head", "qk_projections", on_probe, name="marked")
-        )
+            queries.append(at_last(columns, "head_taxonomy", typed, when={"colour": ["type"]}))
+        columns = "distinct model, checkpoint, layer, head"
+        queries.append(at_last(columns, "qk_projections", on_probe, name="marked"))
     default = next((name for name in ("previous_token", "r_q") if name in specs), None)
     chart = Chart(
         "map",
         "Every head",
         "Click a head to see it below. A dot marks one with sampled tokens, and a dash has no value.",
-        variants("colour", specs),
         queries,
-        controls=[
-            choice("colour", "Colour by", colours, default, travels_as="measure"),
-            hidden("grid", [Option(grid)]),
-        ],
+        variants("colour", specs),
+        half=False,
+        controls=[choice("colour", "Colour by", colours, default, travels_as="measure")],
         clicks=["layer", "head"],
         about=["colour"],
         figure_for_each="colour",
     )
-    numbers, labels = values(matches=[*AT, *same("layer", "head")]), {m.name: m.label for m in measures}
-    return [
-        chart,
-        Numbers("numbers", "Its numbers", "With ± 1 standard error, where one is stored.", numbers, labels),
-    ]
+    numbers, labels = values(matches=[*AT, "layer", "head"]), {m.name: m.label for m in measures}
+    guide = "With ± 1 standard error, where one is stored."
+    return [chart, Numbers("numbers", "Its numbers", guide, numbers, labels)]
 
 
 def _tables(
@@ -193,7 +176,7 @@ def _tables(
         query = select(
             ",\n    ".join(["model, checkpoint, layer, head", *columns]),
             "head_measures",
-            [*where, f"measure in ({literal(labels)})"],
+            [*where, one_of("measure", labels)],
             f"{quote_name(found[name][0].name)} desc nulls last, layer, head",
             matches=AT,
             group_by="all",
@@ -201,7 +184,7 @@ def _tables(
         guide = f"{guide} Click a heading to sort, and a row to choose that head.".strip()
         headings = {"layer": "Layer", "head": "Head"} | labels
         key = name if group(name).guide else f"of-{name}"  # a plugin's group may be named like a panel
-        yield Table(key, title, guide, query, headings, ["layer", "head"], {"table": [key]})
+        yield Table(key, title, guide, query, headings, clicks=["layer", "head"], when={"table": [key]})
 
 
 def _top(where: Sequence[str], n_rows: int) -> Table:

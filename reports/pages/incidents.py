@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from eigenhouse.reports.layout.parts import Table
-from eigenhouse.reports.pages.logs import FINITE
-from eigenhouse.reports.pages.sharing import names
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import literal, same, select
+from eigenhouse.reports.reading.inventory import Model, names
+from eigenhouse.reports.reading.queries import FINITE, one_of, select
 from eigenhouse.reports.reading.reader import Reader
 
 _HEADINGS = {
@@ -35,8 +33,8 @@ def incidents_table(
         "model, phase, step, kind, layer, measure, if(isfinite(baseline), baseline, null) as baseline, "
         f"{FINITE}, previous_step, probe"
     )
-    where = [f"model in ({literal(names(models))})", *([] if of_one_model else ["place = 1"])]
-    query = select(columns, "incidents", where, "model, place", matches=same("model") if of_one_model else ())
+    where = [one_of("model", names(models)), *([] if of_one_model else ["place = 1"])]
+    query = select(columns, "incidents", where, "model, place", matches=["model"] if of_one_model else ())
     if of_one_model:
         title, guide = "What went wrong, in order", "Each row is the start of an incident in one curve."
     else:

@@ -2,17 +2,25 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from eigenhouse.reports.layout.controls import Control, Option, When, choice, following, hidden, log_switch
+from eigenhouse.reports.layout.controls import (
+    Control,
+    Option,
+    When,
+    choice,
+    follower,
+    following,
+    hidden,
+    log_switch,
+)
 from eigenhouse.reports.layout.labels import short_names
 from eigenhouse.reports.reading.columns import score_kind
 from eigenhouse.reports.reading.inventory import Model
 from eigenhouse.reports.reading.metadata import Metadata, Series
-from eigenhouse.reports.reading.queries import Match, Query, same, select
+from eigenhouse.reports.reading.queries import FINITE, Match, Query, select
 
 NOTHING = ""  # no column has an empty name
-FINITE = "if(isfinite(value), value, null) as value"
 NO_LOG = "No log of this model is stored. Add one with `eigenhouse ingest metadata`."
 _KINDS = {"accuracy": "Accuracies", "loss": "Losses"}
 _MOST_LINES = 6  # of one kind at once; every column is offered alone too
@@ -35,13 +43,9 @@ class Logs:
         """The columns that each choice draws for each model: those of a kind together, then each alone."""
         found = {}
         for model in self.models:
-            names = list(
-                dict.fromkeys(s.name for s in self.metadata.series.get(model.name, ()) if s.is_placed)
-            )
-            kinds = {f"*{kind}": [n for n in names if score_kind(n) == kind][:_MOST_LINES] for kind in _KINDS}
-            found[model.name] = {kind: group for kind, group in kinds.items() if group} | {
-                n: [n] for n in names
-            }
+            placed = {s.name: [s.name] for s in self.metadata.series.get(model.name, ()) if s.is_placed}
+            kinds = {f"*{kind}": [name for name in placed if score_kind(name) == kind] for kind in _KINDS}
+            found[model.name] = {kind: group[:_MOST_LINES] for kind, group in kinds.items() if group} | placed
         return found
 
     @property
@@ -62,19 +66,16 @@ class Logs:
                 is_common = len(alike.when["model"]) == len(groups)
                 columns.append(Option(alike.value, when={name: [key], **({} if is_common else alike.when)}))
         for model, of_model in self._by_model.items():
-            kinds = (
-                [f"*{kind}" for kind in _KINDS if f"*{kind}" in of_model] or list(of_model)[:1] or [NOTHING]
-            )
+            kinds = [f"*{kind}" for kind in _KINDS if f"*{kind}" in of_model] or [*of_model, NOTHING][:1]
             defaults[model] = kinds[nth] if nth < len(kinds) else NOTHING
         losses = [s for s in self._series if defaults[s.model] == "*loss" and score_kind(s.name) == "loss"]
         is_wide = bool(losses) and 0 < _LOG_PAST * min(s.least for s in losses) < max(s.most for s in losses)
-        chooser = choice(name, label, [*offered, Option(NOTHING, "Nothing")])
         return [
-            hidden(f"{name}_default", following("model", defaults)),
-            replace(chooser, default_of=f"{name}_default"),
-            replace(log_switch(f"{name}_scale", is_on=is_wide, label="Log"), applies={name: self.choices}),
+            follower(f"{name}_default", "model", defaults),
+            choice(name, label, [*offered, Option(NOTHING, "Nothing")], default_of=f"{name}_default"),
+            log_switch(f"{name}_scale", is_on=is_wide, label="Log", applies={name: self.choices}),
             hidden(f"{name}_columns", columns),
-            hidden(f"{name}_title", following(name, titles)),
+            follower(f"{name}_title", name, titles),
         ]
 
     def states(self, name: str) -> list[tuple[When, bool | None]]:
@@ -90,16 +91,16 @@ class Logs:
             "name, table_name, place, step",
             name=name,
             when={name: list(self.choices)},
-            matches=[*same("model"), Match("name", f"{name}_columns", many=True)],
+            matches=["model", Match("name", f"{name}_columns", many=True)],
             split=["model", "name"],
         )
 
     @property
     def caveats(self) -> str:
         """Sentences on how the logs are drawn, and on those that are not."""
-        sentences = (
-            ["Logs are at their own steps, with a break where a value is NaN."] if self.choices else []
-        )
+        sentences = []
+        if self.choices:
+            sentences.append("Logs are at their own steps, with a break where a value is NaN.")
         if any(series.is_thinned for series in self._series):
             sentences.append("Long ones are thinned to the highest and lowest value of each stretch.")
         if unplaced := sorted({series.table_name for series in self._series if not series.is_placed}):

@@ -1,11 +1,12 @@
 """Which matrices, layers and heads a model has spectra of, and the controls that choose among them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from eigenhouse.reports.layout.controls import Control, Option, choice
+from eigenhouse.reports.layout.controls import Control, Option, choice, follower
 from eigenhouse.reports.reading.inventory import BY_HEAD, in_model_order
-from eigenhouse.reports.reading.queries import Match, literal
+from eigenhouse.reports.reading.queries import Match, Query, one_of
 from eigenhouse.reports.reading.reader import Reader
 
 MEAN = "mean"
@@ -55,10 +56,19 @@ class Matrices:
     def heads(self) -> list[int]:
         return list(range(self.n_heads))
 
-    @property
-    def in_attention(self) -> str:
-        """Return the SQL condition for the matrices of the attention group."""
-        return f"matrix in ({literal(name for name in self.names if 'attention' in _groups_of(name))})"
+    def queries(
+        self,
+        of_means: Callable[..., Query],
+        of_one_head: Callable[..., Query],
+        matches: Sequence[Match | str],
+    ) -> list[Query]:
+        """Finish two calls of `select`, of which the control `head` chooses one."""
+        queries = [of_means(when={"head": [MEAN]}, matches=matches)]
+        if self.heads:
+            in_attention = one_of("matrix", (name for name in self.names if "attention" in _groups_of(name)))
+            matches = [*matches, *OWN_HEAD_MATCHES]
+            queries.append(of_one_head(when={"head": self.heads}, matches=matches, store_only=[in_attention]))
+        return queries
 
     def controls(self) -> list[Control]:
         """Return the controls for group, layer, head and matrices, each after those that it depends on."""
@@ -66,31 +76,20 @@ class Matrices:
         for name, stored in self.layers_of.items():
             for group in _groups_of(name):
                 layers_in[group] |= stored
-        groups = [Option(group, label) for group, label in _GROUPS.items() if group in layers_in]
         layers = [
-            Option(
-                layer,
-                str(layer),
-                {"group": [group for group, has in layers_in.items() if has & {layer, None}]},
-            )
-            for layer in self.layers or [0]
+            Option(n, str(n), {"group": [group for group, has in layers_in.items() if has & {n, None}]})
+            for n in self.layers or [0]
         ]
-        layered = [group for group, has in layers_in.items() if has != {None}]
-        heads = [
-            Option(MEAN, "Mean"),
-            *(Option(head, str(head), {"group": ["attention"]}) for head in self.heads),
-        ]
+        layered = {"group": [group for group, has in layers_in.items() if has != {None}]}
+        attention = {"group": ["attention"]}
+        heads = [Option(MEAN, "Mean"), *(Option(head, str(head), attention) for head in self.heads)]
         return [
-            choice("group", "Group", groups),
-            replace(
-                choice("layer", "Layer", layers, says="layer {}", travels_as="layer"),
-                applies={"group": layered},
+            choice(
+                "group", "Group", {group: label for group, label in _GROUPS.items() if group in layers_in}
             ),
-            replace(
-                choice("head", "Head", heads, says="head {}", travels_as="head"),
-                applies={"group": ["attention"]},
-            ),
-            kv_head_control({head: head // self.n_sharing for head in self.heads}),
+            choice("layer", "Layer", layers, applies=layered, says="layer {}", travels_as="layer"),
+            choice("head", "Head", heads, applies=attention, says="head {}", travels_as="head"),
+            follower("kv_head", "head", {head: head // self.n_sharing for head in self.heads}),
             Control("matrices", "Matrices", self._options(), kind="checkboxes"),
         ]
 
@@ -104,15 +103,6 @@ class Matrices:
             in_layers = {} if None in self.layers_of[name] else {"layer": layers}
             found.append(Option(name, name, {"group": _groups_of(name), **in_layers}))
         return found
-
-
-def kv_head_control(kv_head_of: dict[int, int]) -> Control:
-    """Return a hidden control that follows `head`."""
-    shared = [
-        Option(kv_head, "", {"head": [head for head, its in kv_head_of.items() if its == kv_head]})
-        for kv_head in sorted(set(kv_head_of.values()))
-    ]
-    return Control("kv_head", "", shared, kind="hidden")
 
 
 def read_matrices(reader: Reader) -> Matrices:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eigenhouse.reports.layout.controls import Option
 from eigenhouse.reports.pages.reasons import NO_FREQUENCIES, NO_HEAD_WEIGHTS, NO_NEEDLE
+from eigenhouse.reports.reading.reader import Reader
 from eigenhouse.warehouse.tables.measures import Measure
 
 
@@ -52,6 +53,11 @@ def by_group(measures: Iterable[Measure]) -> dict[str, list[Measure]]:
     for measure in measures:
         grouped.setdefault(measure.group, []).append(measure)
     return {name: members for name, members in grouped.items() if members}
+
+
+def least_values(reader: Reader, view: str) -> dict[str, float | None]:
+    rows = reader.rows(f"select measure, min(value) as least from {view} group by 1")
+    return {row["measure"]: row["least"] for row in rows}
 
 
 def stored(declared: Iterable[Measure], least: Mapping[str, float | None]) -> list[Measure]:

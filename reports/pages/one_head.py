@@ -6,22 +6,23 @@ from functools import partial
 
 from eigenhouse.reports.charts import heads as charts
 from eigenhouse.reports.charts import mechanisms
-from eigenhouse.reports.charts.dots import Dot, dot_rows
-from eigenhouse.reports.layout.parts import Absent, Chart, always
+from eigenhouse.reports.charts.dots import dot_rows
+from eigenhouse.reports.layout.parts import Absent, Chart
 from eigenhouse.reports.pages.matrices import OWN_HEAD, OWN_HEAD_MATCHES
 from eigenhouse.reports.pages.reasons import NO_FREQUENCIES, NO_HEAD_WEIGHTS, NO_PROBE, NO_ROPE, not_run
-from eigenhouse.reports.pages.sharing import Last, at, of_each
-from eigenhouse.reports.reading.queries import equal, same, select
+from eigenhouse.reports.pages.sharing import at, of_each
+from eigenhouse.reports.reading.inventory import Last
+from eigenhouse.reports.reading.queries import Match, equal, select
 from eigenhouse.reports.reading.reader import Reader
 
-AT = same("model", "checkpoint")
+AT = ["model", "checkpoint"]
 HEAD_LABEL = "format('layer {}, head {}', layer, head) as label"
 _MOST_SOURCES, _LONGEST_TOKEN, _MOST_TOKENS_IN_HALF = 4, 14, 28
 _KEY = "model, checkpoint, layer"
 _BARELY_IDENTIFIED = "is_barely_identified(eigengap) as barely_identified"
 _MODELS_WITH_EVERY_POINT = 12  # of those that share a page
 _PLANES = ((0, 1), (1, 2))
-_OWN = [*AT, *same("layer"), *OWN_HEAD_MATCHES]
+_OWN: list[Match | str] = [*AT, "layer", *OWN_HEAD_MATCHES]
 _BY_DISTANCE = """(
     from attention_by_distance
     union all by name
@@ -32,17 +33,14 @@ _STRONGEST = f"""(
         partition by model, checkpoint, layer, head, kind order by score desc, from_layer, from_head
     ) <= {_MOST_SOURCES}
 )"""
-_of_head = partial(select, matches=[*AT, *same("layer", "head")], split=["model", "layer"])
-_chart = partial(Chart, half=True, about=["layer", "head"])
+_of_head = partial(select, matches=[*AT, "layer", "head"], split=["model", "layer"])
+_chart = partial(Chart, about=["layer", "head"])
 
 
 def head_panels(reader: Reader, last: Last, probe: str | None) -> list[Chart | Absent]:
     if probe is None:
-        return [
-            _sources(last),
-            _spectra(last),
-            Absent("Attention, and position in queries and keys", NO_PROBE),
-        ]
+        absent = Absent("Attention, and position in queries and keys", NO_PROBE)
+        return [_sources(last), _spectra(last), absent]
     where = equal(probe=probe)
     of_mechanism = [_pattern(reader, last, where), *_attention(where), _sources(last), _frequencies(where)]
     return [*of_mechanism, *_components(where), _spectra(last), *_projections(where, len(last))]
@@ -68,8 +66,8 @@ def _pattern(reader: Reader, last: Last, where: Sequence[str]) -> Chart | Absent
         "pattern",
         title,
         "Each row is one token’s attention, over the start of the probe’s first sequence. ␣ is a space.",
-        always(mechanisms.pattern() | {"height": n_tokens * (13 if n_tokens <= _MOST_TOKENS_IN_HALF else 9)}),
-        [query],
+        query,
+        mechanisms.pattern() | {"height": n_tokens * (13 if n_tokens <= _MOST_TOKENS_IN_HALF else 9)},
         half=n_tokens <= _MOST_TOKENS_IN_HALF,
         controls=[of_each("tokens", {model: tokens.get(model.name, []) for model in last})],
     )
@@ -84,8 +82,8 @@ def _sources(last: Last) -> Chart:
         "What it reads from",
         "The earlier heads whose output its queries, keys and values take in most. This is from the weights "
         "alone, so it shows what the head can read, and not what it needs.",
-        always(dot_rows("'Composition score'", Dot("score", "Score"), Dot("chance", "By chance"))),
-        [_of_head(f"{_KEY}, head, {label}, score, chance", _STRONGEST, [], order, store_only=[at(last)])],
+        _of_head(f"{_KEY}, head, {label}, score, chance", _STRONGEST, [], order, store_only=[at(last)]),
+        dot_rows("'Composition score'", ("score", "Score"), ("chance", "By chance")),
         empty="No head comes before this one.",
         missing=not_run("composition"),
     )
@@ -98,40 +96,31 @@ def _frequencies(where: Sequence[str]) -> Chart:
         "Rotary frequencies",
         "The pairs that this head’s queries and keys lie in. A pair to the right of the dashed line turns "
         "less than once within the context.",
-        always(mechanisms.frequencies()),
-        [_of_head(columns, "rope_shares", where, "head, pair")],
+        _of_head(columns, "rope_shares", where, "head, pair"),
+        mechanisms.frequencies(),
         empty="This layer does not rotate.",
         missing=NO_FREQUENCIES,
     )
 
 
 def _attention(where: Sequence[str]) -> Iterator[Chart]:
+    columns = f"{_KEY}, head, min_distance, max_distance, mass"
     yield _chart(
         "by-distance",
         "Attention by distance",
         "Where this head’s attention goes. Each bar covers twice the distances of the one before, and the "
         "first token is counted apart.",
-        always(charts.attention_by_distance()),
-        [
-            _of_head(
-                f"{_KEY}, head, min_distance, max_distance, mass", _BY_DISTANCE, where, "head, min_distance"
-            )
-        ],
+        _of_head(columns, _BY_DISTANCE, where, "head, min_distance"),
+        charts.attention_by_distance(),
         missing=not_run("attention"),
     )
+    defined = [*where, "plasticity is not null"]
     yield _chart(
         "plasticity",
         "Plasticity along the context",
         "Where plasticity is near 0, this head ranks its keys in one order whatever the query.",
-        always(charts.plasticity()),
-        [
-            _of_head(
-                f"{_KEY}, head, bucket, plasticity",
-                "head_plasticity",
-                [*where, "plasticity is not null"],
-                "head, bucket",
-            )
-        ],
+        _of_head(f"{_KEY}, head, bucket, plasticity", "head_plasticity", defined, "head, bucket"),
+        charts.plasticity(),
         empty="This head has no plasticity: its queries share fewer than two keys.",
         missing=not_run("attention"),
     )
@@ -146,8 +135,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
         "Joint components",
         "Queries and keys share one PCA. A barely identified component may come out differently on another "
         "text.",
-        always(charts.joint_components()),
-        [_of_head(columns, "qk_pca", where, "head, pc")],
+        _of_head(columns, "qk_pca", where, "head, pc"),
+        charts.joint_components(),
         missing="Queries and keys were not fitted together here.",
     )
     columns = f"{_KEY}, head, pc, r_q, rope_only_r_q, r_k, rope_only_r_k"
@@ -155,8 +144,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
         "control",
         "Against RoPE only",
         "The dashes are what rotation would give if the vectors before it ignored position.",
-        always(charts.control()),
-        [_of_head(columns, "control_by_component", where, "head, pc")],
+        _of_head(columns, "control_by_component", where, "head, pc"),
+        charts.control(),
         empty="This head has no control: its layer does not rotate, or it was not measured.",
         missing=NO_ROPE,
     )
@@ -168,8 +157,8 @@ def _components(where: Sequence[str]) -> Iterator[Chart]:
         "separate",
         "Separate components",
         "Queries and keys each have their own PCA, so a correlation’s sign means nothing.",
-        always(charts.own_components()),
-        [_of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=_OWN)],
+        _of_head(columns, "head_pca", where, "kind, head, pca_dim", matches=_OWN),
+        charts.own_components(),
         missing="Queries and keys were not fitted apart here.",
     )
 
@@ -185,9 +174,7 @@ def _spectra(last: Last) -> Chart:
         store_only=[at(last)],
     )
     guide = "The singular values of this head’s own weights: the flatter a line, the more dimensions it uses."
-    return _chart(
-        "spectra", "Weight spectra", guide, always(charts.spectra()), [query], missing=NO_HEAD_WEIGHTS
-    )
+    return _chart("spectra", "Weight spectra", guide, query, charts.spectra(), missing=NO_HEAD_WEIGHTS)
 
 
 def _projections(where: Sequence[str], n_models: int) -> Iterator[Chart]:
@@ -201,8 +188,8 @@ def _projections(where: Sequence[str], n_models: int) -> Iterator[Chart]:
             f"Sampled tokens on PC{across} and PC{up}",
             "Each point is one token’s query or key, and a smooth run of colour means that these joint "
             "components encode position." + f" To save room, one in {stride} is drawn." * (stride > 1),
-            always(charts.projections(across, up)),
-            [query],
+            query,
+            charts.projections(across, up),
             empty="No points were sampled for this head. Choose one with a dot on the map, or keep more "
             "with --projections.",
             missing="No tokens were sampled.",

@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from functools import partial
 
-import pyarrow as pa
-
 from eigenhouse.reports.layout import navigation
 from eigenhouse.reports.layout.glossary import INCIDENTS, MATRICES, TERMS
 from eigenhouse.reports.layout.parts import Content, Page, Section, Table
 from eigenhouse.reports.output.templating import count
 from eigenhouse.reports.pages.findings import Headline, findings
 from eigenhouse.reports.pages.measures import by_group, group
-from eigenhouse.reports.reading.inventory import Model
+from eigenhouse.reports.reading.inventory import Model, names
 from eigenhouse.reports.reading.provenance import scope
-from eigenhouse.reports.reading.queries import Query, literal, select
+from eigenhouse.reports.reading.queries import literal, select
 from eigenhouse.reports.reading.reader import Reader, Row
+from eigenhouse.reports.reading.survey import Survey
 from eigenhouse.warehouse.privacy.public_text import public_text
 
 _COLUMNS = {
@@ -57,18 +56,18 @@ _OF_WEIGHTS = {
 }
 
 
-def page(
-    whole: Reader, models: Sequence[Model], warnings: Query, incidents: pa.Table, others: Sequence[Page]
-) -> Page:
-    ends = {model.name: model.ends for model in models}
-    bases = {pair[1:] for model in models for pair in model.pairs[-1:]}
-    reader = whole.narrowed(ends, lambda key: key.checkpoint in ends[str(key.model)] or key[:2] in bases)
-    return Page("Overview", "index", reader, partial(_content, models, warnings, incidents, others))
+def page(survey: Survey, others: Sequence[Page]) -> Page:
+    ends = {model.name: model.ends for model in survey.models}
+    bases = {pair[1:] for model in survey.models for pair in model.pairs[-1:]}
+    reader = survey.reader.narrowed(
+        ends, lambda key: key.checkpoint in ends[str(key.model)] or key[:2] in bases
+    )
+    return Page("Overview", "index", reader, partial(_content, survey, others))
 
 
-def guide(whole: Reader, models: Sequence[Model]) -> Page:
-    reader = whole.narrowed([model.name for model in models], lambda _: False)
-    content = partial(_terms, models)  # which describes the probes itself
+def guide(survey: Survey) -> Page:
+    reader = survey.reader.narrowed(names(survey.models), lambda _: False)
+    content = partial(_terms, survey.models)  # which describes the probes itself
     return Page("How to read this", "guide", reader, content, lists_probes=False)
 
 
@@ -82,7 +81,7 @@ def _terms(models: Sequence[Model], reader: Reader) -> Content:
         "groups": [(group(name).title, members) for name, members in by_group(reader.measures).items()],
     }
     lead = "The terms, probes, matrices and measures of this report. A term with a dotted line links here."
-    return Content("How to read this", lead, [], "guide.html.j2", context)
+    return Content(lead, [], "guide.html.j2", context)
 
 
 def _described(probe: Row) -> str:
@@ -101,16 +100,14 @@ def _target(finding: Headline, pages: Sequence[Page]) -> Page | None:
         for kind in finding.pages
         for page in pages
         if page.kind == kind and finding.probe in (None, page.probe)
-        if finding.model in page.models or not page.models
+        if finding.model.name in page.models or not page.models
     )
     return next(fitting, None)
 
 
-def _content(
-    models: Sequence[Model], warnings: Query, incidents: pa.Table, others: Sequence[Page], reader: Reader
-) -> Content:
-    if not models:
-        return Content("Nothing is stored yet", "", [], "empty.html.j2")
+def _content(survey: Survey, others: Sequence[Page], reader: Reader) -> Content:
+    if not (models := survey.models):
+        return Content("", [], "empty.html.j2", {"heading": "Nothing is stored yet"})
     reader.keep("geometry_by_checkpoint")
     comparison = Table(
         "comparison",
@@ -122,7 +119,7 @@ def _content(
             ", ".join(_COLUMNS),
             "model_comparison left join geometry_by_checkpoint using (model, probe, checkpoint)",
             scope(models),
-            f"list_position([{literal(model.name for model in models)}], model), probe",
+            f"list_position([{literal(names(models))}], model), probe",
         ),
         _COLUMNS,
     )
@@ -130,24 +127,15 @@ def _content(
     stored = [count(len(models), "model"), count(sum(model.n_checkpoints for model in models), "checkpoint")]
     if probes := {probe for model in models for probe in model.probes}:
         stored.append(count(len(probes), "probe"))
-    linked = [(one, _target(one, others)) for one in findings(reader, models, incidents)]
-    return Content(
-        "Overview",
-        _what_was_measured(models),
-        [
-            Section("", [comparison]),
-            Section("", [Table("warnings", "Warnings", doubts, warnings, _WARNINGS)]),
-        ],
-        "overview.html.j2",
-        {
-            "findings": linked,
-            "stored": f"{_listed(stored)}.",
-            "by_tab": {
-                p.tab: navigation.pages_by_model(others, p)
-                for p in {p.kind: p for p in others if p.models}.values()
-            },
-        },
-    )
+    of_each_tab = {page.kind: page for page in others if page.models}.values()
+    context = {
+        "findings": [(one, _target(one, others)) for one in findings(reader, models, survey.incidents)],
+        "stored": f"{_listed(stored)}.",
+        "by_tab": {page.tab: navigation.pages_by_model(others, page) for page in of_each_tab},
+    }
+    warnings = Table("warnings", "Warnings", doubts, survey.warnings, _WARNINGS)
+    sections = [Section("", [comparison]), Section("", [warnings])]
+    return Content(_what_was_measured(models), sections, "overview.html.j2", context)
 
 
 def _what_was_measured(models: Sequence[Model]) -> str:

@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,10 +18,10 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from eigenhouse.reports.charts.generic import MARKS, generic_chart
-from eigenhouse.reports.layout.parts import Chart, Content, Page, Panel, Section, Table, always, file_stem
+from eigenhouse.reports.layout.parts import Chart, Content, Page, Panel, Section, Table, file_stem
 from eigenhouse.reports.output.plain_html import placeholder, plain_html
 from eigenhouse.reports.output.templating import FILTERS, TEMPLATES
-from eigenhouse.reports.reading.inventory import Model
+from eigenhouse.reports.reading.inventory import Model, names
 from eigenhouse.reports.reading.queries import SLOT, Query
 from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
@@ -35,7 +36,9 @@ _PLAIN = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
 _NUMBER = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT")
 _CLOSING = re.compile(r";(\s|--.*)*\Z")
 _JUST_A_TABLE = "{{ table() }}"
-_PANEL = "{% import 'panels.html.j2' as show with context %}{{ show.panel(panel, rows) }}"
+_PANEL = TEMPLATES.from_string(
+    "{% import 'panels.html.j2' as show with context %}{{ show.panel(panel, rows) }}"
+)
 
 
 def pages(
@@ -48,9 +51,8 @@ def pages(
     if not models:
         return []
     probes = {None, *(probe for model in models for probe in model.probes)}
-    narrowed = partial(whole.narrowed, [model.name for model in models], lambda key: key.probe in probes)
-    reader = narrowed()
-    reader.is_open = are_trusted
+    narrowed = whole.narrowed(names(models), lambda key: key.probe in probes)
+    reader = replace(narrowed, is_open=are_trusted)
     queries = {name.removesuffix(".sql"): text for name, text in files.items() if name.endswith(".sql")}
     templates = {name: text for name, text in files.items() if name.endswith(".j2")}
     # A warehouse carries its templates to whoever is sent it, so they get no access to Python.
@@ -62,7 +64,7 @@ def pages(
     used: set[str] = set()
 
     def add(name: str, file: str | None) -> None:
-        helpers = _Helpers(reader, models, queries, name, is_trusted=are_trusted)
+        helpers = _Helpers(reader, {model.name: model for model in models}, queries, name, are_trusted)
         try:
             heading, body = helpers.render(environment, file)
         except NeedsTrust as reason:
@@ -80,9 +82,9 @@ def pages(
                     "The page %s is shown without its %s. %s", name, ", ".join(removed), TRUST_REMEDY
                 )
         context = {"body": body, "runs_scripts": are_trusted}
-        content = Content(heading, "", [Section("", helpers.panels)], "own.html.j2", context)
+        content = Content("", [Section("", helpers.panels)], "own.html.j2", context)
         stem = file_stem("page", file.removesuffix(".j2") if file else name)
-        found.append(Page(heading, stem, narrowed(), lambda _: content, is_own=True))
+        found.append(Page(heading, stem, replace(narrowed), lambda _: content, is_own=True))
 
     with closing(reader):
         for file in templates:
@@ -121,35 +123,25 @@ def _called(value: Any) -> Any:
     return value
 
 
+@dataclass
 class _Helpers:
     """What one template can call. Each helper draws the page's own query, unless it names another."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        models: Sequence[Model],
-        queries: Mapping[str, str],
-        name: str,
-        *,
-        is_trusted: bool,
-    ) -> None:
-        self._is_trusted = is_trusted
-        self._reader = reader
-        self._models = {model.name: model for model in models}
-        self._queries = queries
-        self._name = name
-        self.results: dict[str, pa.Table] = {}
-        self.asked_for: set[str] = set()
-        self.panels: list[Panel] = []
-        self.drawn: list[Markup] = []  # the panels' HTML, which a page that is not trusted cannot touch
+    _reader: Reader
+    _models: Mapping[str, Model]
+    _queries: Mapping[str, str]
+    _name: str
+    _is_trusted: bool
+    results: dict[str, pa.Table] = field(default_factory=dict)
+    asked_for: set[str] = field(default_factory=set)
+    panels: list[Panel] = field(default_factory=list)
+    drawn: list[Markup] = field(default_factory=list)  # their HTML, which an untrusted page cannot touch
 
     def render(self, environment: SandboxedEnvironment, file: str | None) -> tuple[str, Markup]:
         """Return the page's title and body."""
         title = self._name.replace("_", " ").replace("-", " ").strip().capitalize() or self._name
-        helpers = {"query": self.query, "table": self.table} | {
-            mark: partial(self.chart, mark) for mark in MARKS
-        }
-        names = {name: _Helper(name, helper) for name, helper in helpers.items()}
+        functions = {"query": self.query, "table": self.table} | {m: partial(self.chart, m) for m in MARKS}
+        helpers = {name: _Helper(name, function) for name, function in functions.items()}
         missing = f'There is no file {self._name}.sql to give `rows`. Add it, or use query("other").'
         rows = self.query(self._name) if self._name in self._queries else StrictUndefined(missing)
         with _blamed_on(environment, file or f"{self._name}.sql", self._is_trusted):
@@ -158,7 +150,7 @@ class _Helpers:
             )
             if self._name in self._queries and not rows:
                 return title, Markup()
-            module = template.make_module({"rows": rows, **names})
+            module = template.make_module({"rows": rows, **helpers})
             return public_text(str(getattr(module, "title", title))), Markup(module)
 
     def query(self, name: str) -> list[Row]:
@@ -189,23 +181,19 @@ class _Helpers:
     ) -> Markup:
         name = query or self._name
         optional = {"color": color, "low": low, "high": high}
-        columns = {"x": x, "y": y} | {
-            channel: given for channel, given in optional.items() if given is not None
-        }
-        titles = {
-            c: str(given) for c, given in (("x", x_title), ("y", y_title), ("color", color_title)) if given
-        }
+        columns = {"x": x, "y": y} | {c: given for c, given in optional.items() if given is not None}
+        named = {"x": x_title, "y": y_title, "color": color_title}
+        titles = {channel: str(given) for channel, given in named.items() if given}
         title, guide = self._text(title), self._text(guide)
         spec = generic_chart(mark, self._result(name), columns, titles, self._models)
-        return self._show(
-            Chart(f"{mark}-{len(self.panels) + 1}", title, guide, always(spec), [self._query(name)]), name
-        )
+        chart = Chart(f"{mark}-{len(self.panels) + 1}", title, guide, self._query(name), spec, half=False)
+        return self._show(chart, name)
 
     def _show(self, panel: Panel, name: str) -> Markup:
         if not (rows := self._result(name)).num_rows:
             return Markup()
         self.panels.append(panel)
-        html = Markup(TEMPLATES.from_string(_PANEL).render(panel=panel, rows=rows, models=self._models))
+        html = Markup(_PANEL.render(panel=panel, rows=rows, models=self._models))
         self.drawn.append(html)
         return html if self._is_trusted else placeholder(len(self.drawn) - 1)
 
@@ -286,10 +274,7 @@ def _blamed_on(environment: SandboxedEnvironment, file: str, is_trusted: bool) -
     except TemplateSyntaxError as error:
         raise EigenhouseError(f"{error.name or file}, line {error.lineno}: {error.message}") from error
     except Exception as error:
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == "<template>"
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
         kind = NeedsTrust if isinstance(error, SecurityError) and not is_trusted else EigenhouseError
         raise kind(f"{file}{f', line {lines[0]}' if lines else ''}: {error}") from error

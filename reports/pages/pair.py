@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from eigenhouse.reports.charts.common import SCALES, Measure
-from eigenhouse.reports.charts.heads import fit_map, head_map
+from eigenhouse.reports.charts.heads import head_map
 from eigenhouse.reports.charts.heatmap import DEPTHS, N_BINS, WITH_DEPTH, Named, heatmap
-from eigenhouse.reports.layout.controls import Option, choice, following, hidden, options, remark
-from eigenhouse.reports.layout.parts import Absent, Chart, Section, Table, always, variants
+from eigenhouse.reports.charts.keys import SCALES, Measure
+from eigenhouse.reports.layout.controls import Option, choice, follower, hidden, remark
+from eigenhouse.reports.layout.parts import Absent, Chart, Section, Table, variants
 from eigenhouse.reports.output.templating import percent
 from eigenhouse.reports.pages.two_sides import heads_compared
 from eigenhouse.reports.reading.inventory import Model, Pair, in_model_order
-from eigenhouse.reports.reading.queries import equal, literal, same, select
+from eigenhouse.reports.reading.queries import equal, one_of, select
 from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.reports.reading.sides import from_bases
 
-_KEYS = ("checkpoint", "base_model", "base_checkpoint")
+_KEYS = Pair._fields
 _KEY = ", ".join(_KEYS)
 _MATRICES = Named("matrix", "matrices", "datum.value", ("matrices",))
 _MOST_MATRICES = 30
@@ -44,9 +44,9 @@ def pair_sections(reader: Reader, model: Model, everyone: Sequence[Model]) -> li
     totals = reader.rows(f"from changes_by_model where {equal(model=model.name)[0]}")
     in_all = {Pair(*(row[key] for key in _KEYS)): _in_all(row) for row in totals}
     controls = [
-        choice("pair", "Pair", options(pairs), list(pairs)[-1]),
+        choice("pair", "Pair", list(pairs), list(pairs)[-1]),
         remark("in_all", "pair", {name: in_all.get(pair, "") for name, pair in pairs.items()}),
-        *(hidden(key, following("pair", {n: getattr(p, key) for n, p in pairs.items()})) for key in _KEYS),
+        *(follower(key, "pair", {n: getattr(p, key) for n, p in pairs.items()}) for key in _KEYS),
     ]
     title = "From its base" if len(pairs) > 1 else f"From {model.pairs[0].base_model}"
     why = "That needs both models in this report, measured on one probe with `eigenhouse ingest model`."
@@ -65,22 +65,16 @@ def _in_all(total: Row) -> str:
 
 
 def _weights(reader: Reader, model: Model) -> Iterator[Chart | Table]:
-    of_pair = partial(select, matches=same(*_KEYS))
+    of_pair = partial(select, matches=_KEYS)
     where = equal(model=model.name)
     stored = reader.distinct(f"select matrix from changes_by_depth where {where[0]}", "matrix")
     matrices = in_model_order(stored)[:_MOST_MATRICES]
-    columns = ", ".join(
-        [
-            "relative_change",
-            "mean_participation_ratio",
-            "mean_full_rank",
-            *(measure.column for measure in _RANKS.values()),
-        ]
-    )
+    ranks = ", ".join(measure.column for measure in _RANKS.values())
+    columns = f"relative_change, mean_participation_ratio, mean_full_rank, {ranks}"
     by_depth = of_pair(
         f"{_KEY}, matrix, depth_bin, {N_BINS}, n_matrices, {columns}",
         WITH_DEPTH("changes_by_depth"),
-        [*where, f"matrix in ({literal(matrices)})"],
+        [*where, one_of("matrix", matrices)],
         "matrix, depth_bin",
     )
     draw = partial(heatmap, _MATRICES, DEPTHS, count="n_matrices")
@@ -91,9 +85,8 @@ def _weights(reader: Reader, model: Model) -> Iterator[Chart | Table]:
         "The relative change of each kind of matrix, exactly."
         + f" The table has the {len(stored) - len(matrices)} kinds that are not drawn."
         * (len(stored) > len(matrices)),
-        always(draw(Measure("relative_change", "Relative change", "purples", None, ".2~p"))),
-        [by_depth],
-        half=True,
+        by_depth,
+        draw(Measure("relative_change", "Relative change", "purples", None, ".2~p")),
         controls=[hidden("matrices", [Option(matrices)])],
         about=["pair"],
         missing=no_layers,
@@ -103,12 +96,8 @@ def _weights(reader: Reader, model: Model) -> Iterator[Chart | Table]:
         "The rank of the update",
         "A cell gives the update’s participation ratio, and the most that a matrix of its shape allows. A "
         "low share is an update along few directions.",
-        variants(
-            "rank",
-            {key: draw(measure, text=_SO_MANY_OF * (key == "rank")) for key, measure in _RANKS.items()},
-        ),
-        [by_depth],
-        half=True,
+        by_depth,
+        variants("rank", {key: draw(m, text=_SO_MANY_OF * (key == "rank")) for key, m in _RANKS.items()}),
         controls=[choice("rank", "Show", [Option(key, measure.title) for key, measure in _RANKS.items()])],
         about=["pair"],
         figure_for_each="rank",
@@ -119,30 +108,19 @@ def _weights(reader: Reader, model: Model) -> Iterator[Chart | Table]:
         "weight_changes",
         [*where, "head is not null", "relative_change is not null"],
         "matrix, layer, head",
-        matches=same(*_KEYS, "matrix"),
+        matches=[*_KEYS, "matrix"],
     )
-    grids = {
-        row["matrix"]: row["grid"]
-        for row in reader.rows(
-            f"select matrix, [max(layer) + 1, max(head) + 1] as grid from ({by_head.stored}) "
-            "group by 1 order by 1"
-        )
-    }
+    sizes = f"select matrix, [max(layer) + 1, max(head) + 1] as grid from ({by_head.stored})"
+    grids = {row["matrix"]: row["grid"] for row in reader.rows(f"{sizes} group by 1 order by 1")}
+    colours = SCALES["plain"]._replace(title="Relative change")
     yield Chart(
         "moved-by-head",
         "Head by head",
         "The relative change of each head’s own weights. For W_K and W_V, a row is a key/value head.",
-        always(
-            fit_map(
-                head_map(SCALES["plain"]._replace(title="Relative change")),
-                *max(grids.values(), default=(1, 1)),
-            )
-        ),
-        [by_head],
-        controls=[
-            choice("matrix", "Matrix", options(in_model_order(grids))),
-            hidden("grid", following("matrix", grids)),
-        ],
+        by_head,
+        variants("matrix", {matrix: head_map(colours, *grid) for matrix, grid in grids.items()}),
+        half=False,
+        controls=[choice("matrix", "Matrix", in_model_order(grids))],
         about=["pair", "matrix"],
         figure_for_each="matrix",
         missing="The layout of these weights is not known, so they were not split into heads.",

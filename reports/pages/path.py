@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from eigenhouse.reports.charts.changes import path
-from eigenhouse.reports.layout.parts import Absent, Chart, always
+from eigenhouse.reports.layout.parts import Absent, Chart
 from eigenhouse.reports.output.templating import count
-from eigenhouse.reports.pages.sharing import names, of_each
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import Query, equal, literal, select
+from eigenhouse.reports.pages.sharing import of_each
+from eigenhouse.reports.reading.inventory import Model, names
+from eigenhouse.reports.reading.queries import Query, equal, literal, one_of, select
 from eigenhouse.reports.reading.reader import Reader
 
 _TITLE = "The path of the run"
@@ -28,7 +28,7 @@ def path_panel(reader: Reader, models: Sequence[Model]) -> Chart | Absent:
     if not long:
         return Absent(_TITLE, _TOO_FEW)
     queries, shares, n_left_out = [], {}, 0
-    every = reader.table(_distances([f"model in ({literal(names(long))})"]))
+    every = reader.table(_distances([one_of("model", names(long))]))
     for model in long:
         pairs = every.filter(pc.field("model") == model.name)
         n = math.isqrt(len(pairs))
@@ -47,7 +47,7 @@ def path_panel(reader: Reader, models: Sequence[Model]) -> Chart | Absent:
     if n_left_out:
         guide += f" It leaves out {count(n_left_out, 'checkpoint')}: weight_movement says why."
     controls = [of_each("shares", {model: shares.get(model, ["", ""]) for model in models})]
-    return Chart("path", _TITLE, guide, always(path()), queries, half=True, controls=controls, empty=_TOO_FEW)
+    return Chart("path", _TITLE, guide, queries, path(), controls=controls, empty=_TOO_FEW)
 
 
 def _distances(where: Sequence[str]) -> str:

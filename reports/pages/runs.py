@@ -3,19 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-import pyarrow as pa
-
 from eigenhouse.reports.charts import runs as charts
 from eigenhouse.reports.charts.palette import ordered_colours
 from eigenhouse.reports.layout.controls import (
     Control,
     Option,
     choice,
+    follower,
     following,
     hidden,
-    labelled,
     log_switch,
-    options,
 )
 from eigenhouse.reports.layout.parts import (
     Absent,
@@ -26,17 +23,16 @@ from eigenhouse.reports.layout.parts import (
     Spec,
     Table,
     Variant,
-    always,
+    on_scales,
 )
 from eigenhouse.reports.pages.curves import KEY, POINT, TITLE, Curve, read_curves
 from eigenhouse.reports.pages.incidents import incidents_table
-from eigenhouse.reports.pages.logs import FINITE
-from eigenhouse.reports.pages.sharing import names
 from eigenhouse.reports.reading.columns import score_kind
-from eigenhouse.reports.reading.inventory import Model
+from eigenhouse.reports.reading.inventory import Model, names
 from eigenhouse.reports.reading.metadata import Metadata
-from eigenhouse.reports.reading.queries import Match, literal, same, select
+from eigenhouse.reports.reading.queries import FINITE, Match, literal, one_of, select
 from eigenhouse.reports.reading.reader import Reader
+from eigenhouse.reports.reading.survey import Survey
 from eigenhouse.reports.reading.timeline import spacings
 
 _BY_RUN = ""  # no setting has an empty name
@@ -52,14 +48,13 @@ _NO_SETTINGS = "No setting has 2 to 20 values among these runs. Add some with `e
 _NO_OUTCOMES = "That needs a score or a logged number of three runs, from `eigenhouse ingest metadata`."
 
 
-def pages(whole: Reader, models: Sequence[Model], metadata: Metadata, incidents: pa.Table) -> Iterator[Page]:
-    if sum(model.is_run for model in models) > 1 or metadata.series or metadata.outcomes:
-        yield Page(
-            "Runs", "runs", whole.narrowed(names(models)), partial(_content, models, metadata, incidents)
-        )
+def pages(survey: Survey) -> Iterator[Page]:
+    if sum(model.is_run for model in survey.models) > 1 or survey.metadata.series or survey.metadata.outcomes:
+        yield Page("Runs", "runs", survey.reader.narrowed(names(survey.models)), partial(_content, survey))
 
 
-def _content(models: Sequence[Model], metadata: Metadata, incidents: pa.Table, reader: Reader) -> Content:
+def _content(survey: Survey, reader: Reader) -> Content:
+    models, metadata = survey.models, survey.metadata
     metadata.lend(reader, models)
     is_large = reader.rows("select count(*) as n from weight_spectra")[0]["n"] > _MOST_SKETCHES
     reader.keep("curves", " and ".join([*_OFFERED, *[_NOT_MOVEMENT] * is_large]))
@@ -70,30 +65,25 @@ def _content(models: Sequence[Model], metadata: Metadata, incidents: pa.Table, r
             f" With over {_MOST_SKETCHES:,} matrices, the distance moved is only on each run's Changes page."
         )
     if not curves:
-        return Content("Runs", lead, [Section("", [Absent("Every run", "No curve has a value.")])])
+        return Content(lead, [Section("", [Absent("Every run", "No curve has a value.")])])
+    having = {name: set().union(*levels.values()) for name, levels in metadata.settings.items()}
     settings = [
-        *(
-            Option(name, name, {"curve": _having(curves, levels)})
-            for name, levels in metadata.settings.items()
-        ),
-        Option(_BY_RUN, "Run"),
+        Option(name, name, {"curve": [key for key, curve in curves.items() if curve.models & of_setting]})
+        for name, of_setting in having.items()
     ]
-    grouped = {model for levels in metadata.settings.values() for group in levels.values() for model in group}
-    first = max(
-        curves.values(),
-        key=lambda c: (
-            c.is_curve,
-            len(c.models & grouped if grouped else c.models),
-            c.is_logged,
-            score_kind(c.title) == "loss",
-        ),
-    )
+    grouped = set().union(*having.values())
+
+    def interest(curve: Curve) -> tuple[int, ...]:
+        n_runs = len(curve.models & grouped if grouped else curve.models)
+        return curve.is_curve, n_runs, curve.is_logged, score_kind(curve.title) == "loss"
+
+    first = max(curves.values(), key=interest)
     controls = [
         choice("curve", "Measure", [Option(key, curve.label) for key, curve in curves.items()], first.key),
-        hidden("measure", following("curve", {key: curve.title for key, curve in curves.items()})),
-        choice("setting", "Colour by", settings, says="by {}"),
+        follower("measure", "curve", {key: curve.title for key, curve in curves.items()}),
+        choice("setting", "Colour by", [*settings, Option(_BY_RUN, "Run")], says="by {}"),
         *_colourings(models, metadata, curves),
-        Control("axis", "Axis", labelled(charts.AXES), default_of="first_axis"),
+        choice("axis", "Axis", charts.AXES, default_of="first_axis"),
         log_switch("scale", label="Log values"),
     ]
     panels = [
@@ -101,14 +91,8 @@ def _content(models: Sequence[Model], metadata: Metadata, incidents: pa.Table, r
         _groups(metadata),
         *_outcomes(reader, metadata, curves),
     ]
-    gone_wrong = Section("", incidents_table(reader, incidents, models, of_one_model=False))
-    return Content("Runs", f"{lead} {metadata.left_out}".strip(), [gone_wrong, Section("", panels, controls)])
-
-
-def _having(curves: dict[str, Curve], levels: Mapping[str, Sequence[str]]) -> list[str]:
-    """Return the curves of the models that have a setting."""
-    models = {model for group in levels.values() for model in group}
-    return [key for key, curve in curves.items() if curve.models & models]
+    gone_wrong = Section("", incidents_table(reader, survey.incidents, models, of_one_model=False))
+    return Content(f"{lead} {metadata.left_out}".strip(), [gone_wrong, Section("", panels, controls)])
 
 
 def _colourings(models: Sequence[Model], metadata: Metadata, curves: dict[str, Curve]) -> list[Control]:
@@ -122,9 +106,8 @@ def _colourings(models: Sequence[Model], metadata: Metadata, curves: dict[str, C
         palettes = {_BY_RUN: charts.palette({m.label: [m.name] for m in runs}, [m.colour for m in runs])}
         for setting, levels in metadata.settings.items():
             colours = dict(zip(levels, ordered_colours(len(levels)), strict=True))
-            if groups := {
-                level: sorted(having & set(of)) for level, of in levels.items() if having & set(of)
-            }:
+            groups = {level: sorted(having & set(of)) for level, of in levels.items() if having & set(of)}
+            if groups:
                 palettes[setting] = charts.palette(
                     groups, [colours[level] for level in groups], f"{setting} "
                 )
@@ -136,11 +119,7 @@ def _colourings(models: Sequence[Model], metadata: Metadata, curves: dict[str, C
 
 
 def _drawn(draw: Callable[..., Spec], axes: Mapping[str, list[str]]) -> list[Variant]:
-    return [
-        Variant(draw(axis, log=scale == "log"), {"axis": chosen, "scale": [scale]})
-        for axis, chosen in axes.items()
-        for scale in ("linear", "log")
-    ]
+    return [one for axis in axes for one in on_scales("scale", partial(draw, axis), {"axis": axes[axis]})]
 
 
 def _layers(reader: Reader, curves: dict[str, Curve]) -> dict[str, list[int]]:
@@ -148,7 +127,7 @@ def _layers(reader: Reader, curves: dict[str, Curve]) -> dict[str, list[int]]:
     wanted = {curve.of_layers: key for key, curve in curves.items() if curve.of_layers}
     if not wanted:
         return {}
-    reader.keep("layer_measures", f"measure in ({literal(sorted({measure for measure, _ in wanted}))})")
+    reader.keep("layer_measures", one_of("measure", sorted({measure for measure, _ in wanted})))
     rows = reader.rows(
         "select measure, probe, list(distinct layer) as layers from layer_measures group by all order by 1, 2"
     )
@@ -156,7 +135,7 @@ def _layers(reader: Reader, curves: dict[str, Curve]) -> dict[str, list[int]]:
 
 
 def _every_run(metadata: Metadata, curves: dict[str, Curve], layers_of: dict[str, list[int]]) -> Chart:
-    of_curve = partial(select, order="model, place, step", matches=[*same("curve"), _RUNS], split=["curve"])
+    of_curve = partial(select, order="model, place, step", matches=["curve", _RUNS], split=["curve"])
     logged = [key for key, curve in curves.items() if curve.is_logged]
     measured = [key for key in curves if key not in logged]
     queries = [
@@ -165,7 +144,7 @@ def _every_run(metadata: Metadata, curves: dict[str, Curve], layers_of: dict[str
             "curves",
             ["depth_bin is null"],
             when={"curve": measured, "of_layer": [_WHOLE]},
-            store_only=[f"curve in ({literal(measured)})"],
+            store_only=[one_of("curve", measured)],
         )
     ]
     if logged:
@@ -181,12 +160,8 @@ def _every_run(metadata: Metadata, curves: dict[str, Curve], layers_of: dict[str
     if layers:
         places = {key: curves[key].of_layers or ("", None) for key in layers_of}
         controls += [
-            hidden(
-                "layer_measure", following("curve", {key: measure for key, (measure, _) in places.items()})
-            ),
-            hidden(
-                "layer_probe", following("curve", {key: probe or "" for key, (_, probe) in places.items()})
-            ),
+            follower("layer_measure", "curve", {key: measure for key, (measure, _) in places.items()}),
+            follower("layer_probe", "curve", {key: probe or "" for key, (_, probe) in places.items()}),
         ]
         of_layer = [
             Match("measure", "layer_measure"),
@@ -210,9 +185,8 @@ def _every_run(metadata: Metadata, curves: dict[str, Curve], layers_of: dict[str
         "Point at a line to name its run. Logs are at their own steps, thinned so that spikes survive. An "
         "axis of steps leaves out checkpoints that have none, and draws each phase as a line of its own. A "
         "log scale leaves out values of 0 or less.",
-        _drawn(charts.every_run, {axis: [axis] for axis in charts.AXES}),
         queries,
-        half=True,
+        _drawn(charts.every_run, {axis: [axis] for axis in charts.AXES}),
         controls=controls,
         about=["curve", "of_layer", "setting"],
     )
@@ -228,9 +202,9 @@ def _groups(metadata: Metadata) -> Chart | Absent:
         [*_OFFERED, "step is not null"],
         "setting_text, stretch, step",
         when={"setting": list(metadata.settings)},
-        matches=same("curve", "setting"),
+        matches=["curve", "setting"],
         split=["curve", "setting"],
-        store_only=[f"setting in ({literal(metadata.settings)})"],
+        store_only=[one_of("setting", metadata.settings)],
     )
     return Chart(
         "groups",
@@ -238,9 +212,8 @@ def _groups(metadata: Metadata) -> Chart | Absent:
         "This is of whole models. Runs meet at the steps of their checkpoints, where a log gives its last "
         "value. A point is over the runs that have a finite value there. An open dot leaves out runs that "
         "went NaN, which flatters it.",
+        query,
         _drawn(charts.groups, {"linear": ["linear", "even"], "log": ["log"]}),
-        [query],
-        half=True,
         about=["curve", "setting"],
         empty="Colour by a setting that these runs have, to group them.",
         missing="The checkpoints of the runs with settings have no steps.",
@@ -254,11 +227,11 @@ def _outcomes(
     if not metadata.outcomes:
         yield Absent(title, _NO_OUTCOMES)
         return
-    reader.keep("model_outcomes", f"name in ({literal(metadata.outcomes)})")
+    reader.keep("model_outcomes", one_of("name", metadata.outcomes))
     calls = {outcome: f"outcome_correlations({literal(outcome)})" for outcome in metadata.outcomes}
     stops, lasts = [], []
     for name, call in calls.items():
-        reader.answer(call, reader.table(f"from {call}"))
+        reader.answer(call)
         correlated = {tuple(row.values()) for row in reader.rows(f"select {KEY}, {POINT} from {call}")}
         points = {
             key: [point for point in curve.points if (key, point) in correlated]
@@ -267,44 +240,26 @@ def _outcomes(
         for alike in following("curve", points):
             stops += [Option(point, point, {**alike.when, "outcome": [name]}) for point in alike.value]
             lasts += stops[-1:] if alike.value else []
-    at_point = partial(select, matches=same("curve", "point"), split=["curve"])
+    at_point = partial(select, matches=["curve", "point"], split=["curve"])
+    of_outcome = partial(select, name="outcomes", matches=[Match("name", "outcome")])
     queries = [
-        at_point(
-            f"{KEY}, {POINT}, model, value",
-            "curves",
-            [*_OFFERED, "isfinite(value)"],
-            "model",
-        ),
-        select(
-            "model, name, value as outcome",
-            "model_outcomes",
-            ["isfinite(value)"],
-            "model",
-            name="outcomes",
-            matches=[Match("name", "outcome")],
-        ),
-        *(
-            at_point(
-                f"{KEY}, {POINT}, n_runs, r, spearman",
-                call,
-                _OFFERED,
-                "point",
-                name="correlation",
-                when={"outcome": [name]},
-            )
-            for name, call in calls.items()
-        ),
+        at_point(f"{KEY}, {POINT}, model, value", "curves", [*_OFFERED, "isfinite(value)"], "model"),
+        of_outcome("model, name, value as outcome", "model_outcomes", ["isfinite(value)"], "model"),
     ]
+    for name, call in calls.items():
+        columns = f"{KEY}, {POINT}, n_runs, r, spearman"
+        queries.append(
+            at_point(columns, call, _OFFERED, "point", name="correlation", when={"outcome": [name]})
+        )
     yield Chart(
         "outcome",
         title,
         "Each dot is a run: its measure at one step, and how it ended. A grey one lacks the setting. Runs "
         "that differ in a setting often differ in both, so a high r shows no cause.",
-        always(charts.against_outcome()),
         queries,
-        half=True,
+        charts.against_outcome(),
         controls=[
-            choice("outcome", "Outcome", options(metadata.outcomes), says="against {}"),
+            choice("outcome", "Outcome", metadata.outcomes, says="against {}"),
             hidden("last_point", lasts),
             Control("point", "Measured at", stops, default_of="last_point"),
         ],
@@ -312,6 +267,7 @@ def _outcomes(
         empty="That needs three runs with this outcome, which differ in this measure at one step.",
     )
     headings = {"label": "Measure", "point": "At", "n_runs": "Runs", "r": "r", "spearman": "Rank r"}
+    strongest = f"round(least(abs(r), abs(spearman)), 9) desc, curve, point limit {_TOP}"
     for number, (name, call) in enumerate(calls.items(), 1):
         columns = f"{KEY}, concat_ws(' on ', {TITLE}, probe) as label, {POINT}, n_runs, r, "
         columns += "round(spearman, 9) as spearman"
@@ -320,14 +276,9 @@ def _outcomes(
             f"What goes with {name}",
             f"The {_TOP} that are strongest both in r and in the ranks’ r, since one stray run can make r "
             "alone high. Click one to draw it. Among many measures and few runs, some are high by chance.",
-            select(
-                columns,
-                call,
-                _OFFERED,
-                f"round(least(abs(r), abs(spearman)), 9) desc, curve, point limit {_TOP}",
-            ),
+            select(columns, call, _OFFERED, strongest),
             headings,
-            ["curve", "point"],
-            {"outcome": [name]},
+            clicks=["curve", "point"],
+            when={"outcome": [name]},
             half=True,
         )

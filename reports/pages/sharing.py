@@ -1,15 +1,16 @@
 """Which models share a page. A study's runs have one shape, and so the same charts and selectors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from eigenhouse.reports.layout.controls import Control, Option, following, hidden, options
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import among
+from eigenhouse.reports.layout.controls import Control, Option, choice, follower
+from eigenhouse.reports.reading.inventory import Last, Model
+from eigenhouse.reports.reading.queries import among, select
 
 _FEWEST_SHARING, _MOST_SHARING = 6, 50
 _MOST_HEADS = 4000  # of a page's models, over all their checkpoints
-Last = Mapping[Model, str]  # the checkpoint that each model is shown at
+of_model = partial(select, matches=["model"], split=["model"])  # the one that the page shows
 
 
 def sharing(models: Sequence[Model]) -> Iterator[list[Model]]:
@@ -27,24 +28,17 @@ def sharing(models: Sequence[Model]) -> Iterator[list[Model]]:
             yield group[start : start + size]
 
 
-def names(models: Sequence[Model] | Last) -> list[str]:
-    return [model.name for model in models]
-
-
 def at(last: Last) -> str:
     """Return the condition for each model's own checkpoint."""
     return among("model, checkpoint", [(model.name, name) for model, name in last.items()])
 
 
-def subject_controls(models: Sequence[Model] | Last, probe: str | None = None) -> list[Control]:
+def subject_controls(models: Iterable[Model], probe: str | None = None) -> list[Control]:
     """Return the controls `model` and `probe`, which the figures of a page name."""
     offered = [Option(model.name, model.label) for model in models]
-    return [
-        Control("model", "Model", offered, kind="address"),
-        hidden("probe", options([probe] if probe else [])),
-    ]
+    return [Control("model", "Model", offered, kind="address"), choice("probe", "", [probe] if probe else [])]
 
 
 def of_each(name: str, values: Mapping[Model, Any]) -> Control:
     """Return a hidden control that has a value for each model."""
-    return hidden(name, following("model", {model.name: value for model, value in values.items()}))
+    return follower(name, "model", {model.name: value for model, value in values.items()})

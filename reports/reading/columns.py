@@ -54,7 +54,7 @@ def with_few_columns(whole: Reader, asked: Sequence[str]) -> tuple[Reader, str]:
         "the rest. Choose others with `--column`."
     )
     snapshot = replace(whole.snapshot, manifests=manifests)
-    return Reader(whole.store, snapshot, {**whole.held, **held}, trust=whole.trust), note if notes else ""
+    return replace(whole, snapshot=snapshot, held=whole.held | held), note if notes else ""
 
 
 def _varying(whole: Reader, table: Table, names: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,15 +88,30 @@ class Model:
     def probes(self) -> list[str]:
         return list(dict.fromkeys(probe for _, probe in self.results if probe is not None))
 
+    def probes_with(self, table: str) -> list[str]:
+        return [probe for probe in self.probes if self.checkpoints(table, probe)]
+
     def checkpoints(self, table: str, probe: str | None = None) -> list[Checkpoint]:
         return self.results.get((table, probe), [])
 
 
-def read_models(reader: Reader, names: Collection[str], probes: Collection[str]) -> list[Model]:
+Last = Mapping[Model, str]  # the checkpoint that each model is shown at
+
+
+def names(models: Iterable[Model]) -> list[str]:
+    return [model.name for model in models]
+
+
+def last_with(models: Iterable[Model], table: str, probe: str | None = None) -> Last:
+    """Return the last checkpoint of each model that has rows in a table."""
+    return {model: stored[-1].name for model in models if (stored := model.checkpoints(table, probe))}
+
+
+def read_models(reader: Reader, named: Collection[str], probes: Collection[str]) -> list[Model]:
     """Return the named models (or all), with their results on the named probes (or all)."""
     rows = reader.rows(_RESULTS)
-    names = choose(names, {row["model"] for row in rows}, "There is no model {} to report on.")
-    chosen = [row for row in rows if not names or row["model"] in names]
+    named = choose(named, {row["model"] for row in rows}, "There is no model {} to report on.")
+    chosen = [row for row in rows if not named or row["model"] in named]
     probes = choose(probes, {row["probe"] for row in chosen} - {None}, "There is no probe {} to report on.")
     models: dict[str, Model] = {}
     # Colours go by place in the whole warehouse, so narrowing a report changes none.
@@ -122,14 +137,12 @@ def read_models(reader: Reader, names: Collection[str], probes: Collection[str])
     if tuned := [model.name for model in models.values() if model.checkpoints("weight_changes")]:
         for model_name, *pair in (row.values() for row in reader.rows(_PAIRS.format(literal(tuned)))):
             models[model_name].pairs.append(Pair(*pair))
-    if names:
-        return [model for model in models.values() if model.name in names]
-    return [model for model in models.values() if model.probes or not probes]
+    return [m for m in models.values() if (m.name in named if named else m.probes or not probes)]
 
 
 def probes_by_reach(models: Sequence[Model]) -> list[str]:
     """Return the probes with joint components, those that cover most models first."""
-    used = [probe for model in models for probe in model.probes if model.checkpoints("qk_pca", probe)]
+    used = [probe for model in models for probe in model.probes_with("qk_pca")]
     return sorted(set(used), key=lambda probe: (-used.count(probe), probe))
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenhouse.reports.reading.columns import score_kind
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import literal
+from eigenhouse.reports.reading.inventory import Model, names
+from eigenhouse.reports.reading.queries import FINITE, one_of
 from eigenhouse.reports.reading.reader import Reader
 from eigenhouse.warehouse.querying.metadata_views import has_recorded, metadata_tables
 
@@ -56,22 +56,20 @@ class Metadata:
     def lend(self, reader: Reader, models: Sequence[Model]) -> None:
         """Let `reader` answer from `points`, so that it does not scan the logs again."""
         if self.points is not None:
-            names = pa.array([model.name for model in models], self.points["model"].type)
-            reader.answer(self.source, self.points.filter(pc.is_in(self.points["model"], names)))
+            reader.answer(self.source, self.points.filter(pc.field("model").isin(names(models))))
 
 
 def read_metadata(reader: Reader, models: Sequence[Model], columns_left_out: str) -> Metadata:
     tables = metadata_tables(reader.snapshot.manifests)
     if not (models and (tables or has_recorded(reader.snapshot.manifests))):
         return Metadata()
-    ours = f"model in ({literal(model.name for model in models)})"
+    ours = one_of("model", names(models))
     reader.keep("logged_metrics", ours)
-    (found,) = reader.rows("select count(distinct (table_name, model, name, phase)) as n from logged_metrics")
-    n_buckets = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, _MOST_POINTS // (3 * found["n"] or 1)))
+    (lines,) = reader.rows("select count(distinct (table_name, model, name, phase)) as n from logged_metrics")
+    n_buckets = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, _MOST_POINTS // (3 * lines["n"] or 1)))
     source = f"logged_curves(n_buckets := {n_buckets})"
-    points = reader.table(f"from {source}")
-    reader.answer(source, points)
-    finite = f"with points as (select * replace (if(isfinite(value), value, null) as value) from {source})"
+    points = reader.answer(source)
+    finite = f"with points as (select * replace ({FINITE}) from {source})"
     place = {(t.name, column.name): n for t in tables for n, column in enumerate(t.columns)}
     series: dict[str, list[Series]] = {}
     for one in sorted(
@@ -82,9 +80,9 @@ def read_metadata(reader: Reader, models: Sequence[Model], columns_left_out: str
     settings = _settings(reader, ours)
     outcomes, ambiguous = _outcomes(reader, ours, settings)
     notes = [columns_left_out]
-    for names, most, what in ((settings, _MOST_SETTINGS, "settings"), (outcomes, _MOST_OUTCOMES, "outcomes")):
-        if len(names) > most:
-            notes.append(f"{most} of {len(names)} {what} are offered; `--column` chooses among them.")
+    for found, most, what in ((settings, _MOST_SETTINGS, "settings"), (outcomes, _MOST_OUTCOMES, "outcomes")):
+        if len(found) > most:
+            notes.append(f"{most} of {len(found)} {what} are offered; `--column` chooses among them.")
     if ambiguous:
         notes.append(f"{', '.join(ambiguous)} ends differently in two tables or phases, so it is no outcome.")
     settings = dict(list(settings.items())[:_MOST_SETTINGS])

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from eigenhouse.reports.layout.glossary import INCIDENTS
 from eigenhouse.reports.layout.parts import Page
-from eigenhouse.reports.reading.inventory import Model
-from eigenhouse.reports.reading.queries import Query, literal
+from eigenhouse.reports.reading.inventory import Model, names
+from eigenhouse.reports.reading.queries import one_of
 from eigenhouse.reports.reading.reader import Reader, Row
 
 # Checkpoints that were measured alike share a row, so a probe that changed along the way shows as two.
@@ -35,19 +34,10 @@ from (
 )
 group by library order by library
 """
-_WARNINGS = """\
-select model, checkpoint, probe, kind, message,
-    count(distinct checkpoint) over alike as n_checkpoints
-from warnings left join checkpoints using (model, checkpoint)
-where {scope}
-window alike as (partition by model, probe, kind)
-qualify ordinal is null
-    or ordinal = if(internal.warning_rank(kind) = 1, min(ordinal) over alike, max(ordinal) over alike)
-order by internal.warning_rank(kind), natural_order(lower(model)), kind, probe, checkpoint, message"""
 
 
 class Provenance(NamedTuple):
-    probes: pa.Table
+    probes: pa.Table | None
     versions: list[Row]
     warnings: list[Row]
 
@@ -56,8 +46,7 @@ def scope(models: Sequence[Model], probe: str | None = None) -> list[str]:
     """Return the conditions for rows about these models, on `probe` or any of theirs, or about none."""
     probes = [probe] if probe else sorted({name for model in models for name in model.probes})
     return [
-        f"(model in ({literal(model.name for model in models)}) or model is null)",
-        f"(probe in ({literal(probes)}) or probe is null)",
+        f"({one_of(key, of)} or {key} is null)" for key, of in (("model", names(models)), ("probe", probes))
     ]
 
 
@@ -68,23 +57,6 @@ def unlike_probes(reader: Reader, where: Sequence[str]) -> str:
     return differing and f" These models’ probes differ in {differing}, which alone can move correlations."
 
 
-def read_warnings(reader: Reader, models: Sequence[Model]) -> Query:
-    """A kind of finding that many checkpoints have is listed at the latest of them, with their number.
-
-    An incident is listed at the first.
-    """
-    sql = _WARNINGS.format(scope="\n    and ".join(scope(models)))
-    return Query(sql, sql, result=reader.table(sql))
-
-
-def read_incidents(reader: Reader, models: Sequence[Model], warnings: Query) -> pa.Table:
-    """Return the rows of `incidents`, each with its `message`. No page's own reader sees all their curves."""
-    assert warnings.result is not None
-    if INCIDENTS.keys().isdisjoint(warnings.result["kind"].to_pylist()):
-        return pa.table({"model": pa.array([], pa.string())})
-    return reader.table(f"from internal.incident_warnings where {scope(models)[0]} order by model, place")
-
-
 def provenance(page: Page, models: Sequence[Model], warnings: Sequence[Row]) -> Provenance:
     """Return the probes, library versions and warnings that bear on a page."""
     shown = [model for model in models if not page.models or model.name in page.models]
@@ -92,11 +64,13 @@ def provenance(page: Page, models: Sequence[Model], warnings: Sequence[Row]) -> 
     if not page.lists_probes:
         conditions.append("probe is null")
     probes, versions = (sql.format(scope=" and ".join(conditions)) for sql in (_PROBES, _VERSIONS))
-    names = {manifest.key.model for manifest in page.reader.snapshot.manifests} | {*page.models, None}
+    stored = {manifest.key.model for manifest in page.reader.snapshot.manifests} | {*page.models, None}
     is_of_any_probe = page.lists_probes and page.probe is None
     found = [
         row
         for row in warnings
-        if row["model"] in names and (is_of_any_probe or row["probe"] in (None, page.probe))
+        if row["model"] in stored and (is_of_any_probe or row["probe"] in (None, page.probe))
     ]
-    return Provenance(page.reader.table(probes), page.reader.rows(versions), found)
+    return Provenance(
+        page.reader.table(probes) if page.lists_probes else None, page.reader.rows(versions), found
+    )

@@ -13,6 +13,7 @@ from eigenhouse.warehouse.basics.names import quote_text
 
 # Encloses a control's name in SQL. No stored name can hold a control character.
 SLOT = "\x1f"
+FINITE = "if(isfinite(value), value, null) as value"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
@@ -25,14 +26,13 @@ def literal(value: Value | Iterable[Value] | None) -> str:
     return ", ".join(map(literal, value or ())) or "null"
 
 
-def slot(control: str) -> str:
-    """Return what stands in SQL for the value of a control."""
-    return f"{SLOT}{control}{SLOT}"
-
-
 def equal(**values: Value) -> list[str]:
     """Return the condition that each column has its value."""
     return [f"{column} = {literal(value)}" for column, value in values.items()]
+
+
+def one_of(column: str, values: Iterable[Value]) -> str:
+    return f"{column} in ({literal(values)})"
 
 
 def among(columns: str, rows: Iterable[Iterable[Value]]) -> str:
@@ -50,14 +50,9 @@ class Match(NamedTuple):
     many: bool = False
 
     def __str__(self) -> str:
-        value = slot(self.control)
+        value = f"{SLOT}{self.control}{SLOT}"
         test = f"{self.column} in ({value})" if self.many else f"{self.column} = {value}"
         return f"({test} or {self.column} is null)" if self.or_null else test
-
-
-def same(*names: str) -> list[Match]:
-    """Match each column to the control of the same name."""
-    return [Match(name, name) for name in names]
 
 
 @dataclass(frozen=True)
@@ -89,14 +84,18 @@ def select(
     *,
     name: str = "rows",
     when: When | None = None,
-    matches: Sequence[Match] = (),
+    matches: Sequence[Match | str] = (),
     split: Sequence[str] = (),
     lists: Mapping[str, str] | None = None,
     group_by: str = "",
     store_only: Sequence[str] = (),
 ) -> Query:
-    """Return a query. `lists` maps names to list expressions; `store_only` limits what the report holds."""
+    """Return a query. `lists` maps names to list expressions; `store_only` limits what the report holds.
+
+    A plain name in `matches` is that of a column and of its control.
+    """
     lists = lists or {}
+    matched = [Match(one, one) if isinstance(one, str) else one for one in matches]
 
     def statement(form: str, conditions: Sequence[str], keys: Sequence[str]) -> str:
         selected = [_wrapped(columns), *(f"{form.format(lists[alias])} as {alias}" for alias in lists)]
@@ -109,11 +108,12 @@ def select(
         }
         return "\n".join(f"{keyword} {body}" for keyword, body in clauses.items() if body)
 
-    shown = statement("unnest({})", [str(match) for match in matches], [order])
+    shown = statement("unnest({})", [str(match) for match in matched], [order])
     # The matched columns break ties, so that the same rows give the same file.
-    keys = [*split, *([] if lists else [order]), *(m.column for m in matches if m.column not in split)]
+    of_rows = [key for key in order.split(", ") if key not in lists]
+    keys = [*split, *of_rows, *(m.column for m in matched if m.column not in split)]
     stored = statement("{}", store_only, keys)
-    return Query(shown, stored, name, when or {}, matches, split, list(lists))
+    return Query(shown, stored, name, when or {}, matched, split, list(lists))
 
 
 def _wrapped(columns: str) -> str:

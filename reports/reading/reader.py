@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -29,6 +29,7 @@ Row = dict[str, Any]
 _MOST_BYTES_KEPT = 2**20
 
 
+@dataclass(eq=False)
 class Reader:
     """Every page of a report sees the same jobs, whatever is published while it is built.
 
@@ -39,24 +40,15 @@ class Reader:
     `trust` is for the stored views. Without it, the connection can open no other file, unless it `is_open`.
     """
 
-    def __init__(
-        self,
-        store: Readable,
-        snapshot: Snapshot,
-        held: Mapping[str, pa.Table] | None = None,
-        *,
-        trust: bool = False,
-        is_open: bool = False,
-    ) -> None:
-        self.held = dict(held or {})  # rows that stand for users' tables
-        self.store = store
-        self.snapshot = snapshot
-        self.trust = trust
-        self.is_open = is_open or trust
-        self._results: dict[str, pa.Table] = {}
-        self._answers: dict[str, str] = {}
-        self.measures: list[Measure] = []
-        self.own_tables: dict[str, Table] = {}
+    store: Readable
+    snapshot: Snapshot
+    held: dict[str, pa.Table] = field(default_factory=dict)  # rows that stand for users' tables
+    trust: bool = False
+    is_open: bool = False
+    measures: list[Measure] = field(default_factory=list)
+    own_tables: dict[str, Table] = field(default_factory=dict)
+    _results: dict[str, pa.Table] = field(default_factory=dict, init=False)
+    _answers: dict[str, str] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -71,13 +63,18 @@ class Reader:
             catalog.connection.execute("set parquet_metadata_cache = true")
         for name, rows in self.held.items():
             catalog.hold(name, rows)
-        if not self.is_open:
+        if not (self.is_open or self.trust):
             catalog.lock()
         return catalog
 
+    def warn(self) -> None:
+        """Say which results, and which of the user's views and measures, are left out."""
+        self.catalog.define([*self.catalog.user_views, "internal.declared_measures"])
+        self.catalog.warn()
+
     def read_measures(self) -> None:
         """Settle the measures of every narrowed reader. A user's view may read any job, so it runs here."""
-        self.own_tables = dict(self.catalog.own_tables)
+        self.own_tables, self.measures = dict(self.catalog.own_tables), []
         views = {f"main.{quote_name(view.name)}" for view in self.catalog.user_views.values()}
         for origin, group in itertools.groupby(self.catalog.measures, lambda measure: measure.origin):
             if origin.relation in views:
@@ -90,6 +87,8 @@ class Reader:
                 self.own_tables[name] = Table(name, "", (), ())
                 origin = origin._replace(relation=f"main.{quote_name(name)}")
             self.measures += [replace(measure, origin=origin) for measure in group]
+        if views:
+            self.close()  # the next connection has the rows that are held, and none of the user's macros
 
     def narrowed(self, models: Collection[str], reads: Callable[[JobKey], bool] = lambda _: True) -> Reader:
         """Keep `models` and the metadata. Other jobs than those it `reads` keep their facts, not rows."""
@@ -101,9 +100,12 @@ class Reader:
         labels = [labels for labels in self.snapshot.labels if labels.model in models]
         damage = [d for d in self.snapshot.damage if d.job is None or d.job.model in (None, *models)]
         snapshot = replace(self.snapshot, manifests=manifests, labels=labels, damage=damage)
-        part = Reader(self.store, snapshot, self.held, trust=self.trust, is_open=self.is_open)
-        part.measures, part.own_tables = self.measures, self.own_tables
-        return part
+        return replace(self, snapshot=snapshot)
+
+    def of_jobs(self, jobs: Collection[tuple[str | None, str | None, str | None]]) -> Reader:
+        """Keep the rows of each model, checkpoint and probe that is listed."""
+        models = {str(model) for model, _, _ in jobs}
+        return self.narrowed(models, lambda key: (key.model, key.checkpoint, key.probe) in jobs)
 
     def _prepared(self, sql: str) -> str:
         """Return our own SQL, ready to run. A plain name is the built-in, and `main.NAME` is the user's."""
@@ -125,10 +127,12 @@ class Reader:
         kept = f"create or replace view {home(view)} as from internal.kept_{view}"
         self.catalog.connection.execute(f"{SEARCH_PATH}; {kept}")
 
-    def answer(self, call: str, rows: pa.Table) -> None:
-        """Let `rows` stand for a call of a table macro."""
+    def answer(self, call: str, rows: pa.Table | None = None) -> pa.Table:
+        """Let `rows` stand for a call of a table macro in every later query. By default, it is run once."""
+        rows = self.table(f"from {call}") if rows is None else rows
         name = self._answers.setdefault(call, f"_answer_{len(self._answers)}")
         self.catalog.connection.register(name, rows)
+        return rows
 
     def users_relation(self, sql: str) -> DuckDBPyRelation:
         self._define(mentioned(sql, self.catalog.all_names()))

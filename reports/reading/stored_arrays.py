@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eigenhouse.reports.reading.inventory import Checkpoint, read_models
-from eigenhouse.reports.reading.queries import equal
+from eigenhouse.reports.reading.queries import literal
 from eigenhouse.reports.reading.reader import Reader
 from eigenhouse.reports.reading.timeline import spacings
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
@@ -56,12 +56,10 @@ def stored_spectra(
     """Return a row of singular values for each matrix that is chosen, and words for which they are."""
     with _weights_of(warehouse, model) as (reader, checkpoints):
         name = _one_checkpoint(model, checkpoints, checkpoint, step)
-        at = equal(checkpoint=name)[0]
-        if matrix not in (
-            stored := reader.distinct(f"select matrix from weight_spectra where {at}", "matrix")
-        ):
+        at = f"checkpoint = {literal(name)}"
+        if not (rows := reader.rows(f"from weight_spectra where {at} and matrix = {literal(matrix)}")):
+            stored = reader.distinct(f"select matrix from weight_spectra where {at}", "matrix")
             raise EigenhouseError(f"{model} has no matrix {matrix!r} at {name}. {suggest(matrix, stored)}")
-        rows = reader.rows(f"from weight_spectra where {at} and {equal(matrix=matrix)[0]}")
     which = f"{model} at {name}: {'the update to ' if rows[0]['is_update'] else ''}{matrix}"
     for key, wanted in (("layer", layer), ("head", head)):
         if wanted is not None and (numbers := {row[key] for row in rows} - {None}):
