@@ -1,11 +1,6 @@
 """Ways to read a page that is open in the browser."""
 
-import functools
-from contextlib import contextmanager
-
 from pytest import approx
-
-from tests.support.rows import querying
 
 # What each panel says its SQL is, beside the rows that it was given.
 SHOWN = """() => panels.flatMap((panel) => Array.from(panel.results, ([name, { rows }]) => ({
@@ -13,6 +8,7 @@ SHOWN = """() => panels.flatMap((panel) => Array.from(panel.results, ([name, { r
     sql: panel.element.querySelector(`.query[data-query="${name}"] code`).textContent,
     rows,
 })))"""
+_BLANK = ".panel:not(.is-empty) .chart:not(:has(svg .role-mark *, canvas))"
 # The records behind the marks that Vega has drawn in a named layer.
 _MARKS = """([id, name]) => {
     const marks = (node) => RegExp(`^${name}(_[0-9])?_marks$`).test(node.name)
@@ -36,43 +32,27 @@ def choose(tab, **labels):
     return tab.drawn()
 
 
-@contextmanager
-def checking_rows(warehouse):
-    """Yield a function that holds every panel of a page to its SQL. A query that recurs is run once."""
-
-    @functools.cache
-    def expected(sql):
-        return sorted(query(sql).to_arrow_table().to_pylist(), key=_keys)
-
-    def check(page):
-        for shown in page.evaluate(SHOWN):
-            sql, rows = shown["sql"], sorted(shown["rows"], key=_keys)
-            assert len(rows) == len(expected(sql)), sql
-            for row, wanted in zip(rows, expected(sql), strict=True):
-                assert row == wanted or row == approx(wanted), sql
-
-    with querying(warehouse) as query:
-        yield check
-
-
-def assert_rows_follow_sql(page, warehouse):
-    with checking_rows(warehouse) as check:
-        check(page)
+def assert_rows_follow_sql(page, built):
+    """Hold every panel of a page to its SQL."""
+    for shown in page.evaluate(SHOWN):
+        sql = shown["sql"]
+        rows, expected = (sorted(one, key=_keys) for one in (shown["rows"], built.records(sql)))
+        assert len(rows) == len(expected), sql
+        for row, wanted in zip(rows, expected, strict=True):
+            assert row == wanted or row == approx(wanted), sql
 
 
 def _keys(row):
     return [f"{value:.5g}" if isinstance(value, float) else str(value) for _, value in sorted(row.items())]
 
 
-def assert_every_page_draws(tab, folder, warehouse):
-    with checking_rows(warehouse) as check:
-        for path in sorted(folder.glob("*.html")):
-            page = tab.open(path)
-            for drawn in page.locator(".panel:not(.is-empty) .chart").all():
-                assert drawn.locator("svg .role-mark *, canvas").count(), path
-            assert "could not be drawn" not in page.inner_text("main"), path
-            check(page)
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+def assert_every_page_draws(tab, built):
+    for path in sorted(built.folder.glob("*.html")):
+        page = tab.open(path)
+        assert page.locator(_BLANK).count() == 0, path
+        assert "could not be drawn" not in page.inner_text("main"), path
+        assert_rows_follow_sql(page, built)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
 
 
 def download(page, panel, kind):
@@ -88,21 +68,18 @@ def rows_of(page, panel):
 
 def cells(page, panel):
     """Return the text of a table's visible rows."""
-    return [
-        row.locator("td").all_inner_texts()
-        for row in page.locator(f"[data-panel={panel}] tbody tr:visible").all()
-    ]
+    rows = page.locator(f"[data-panel={panel}] tbody tr:visible")
+    return rows.evaluate_all("(rows) => rows.map((row) => Array.from(row.cells, (cell) => cell.innerText))")
 
 
-def try_every_selector(tab, warehouse, most=3):
+def try_every_selector(tab, built, most=3):
     """Set each selector to some of its options, the last first, and check every panel against its SQL."""
-    with checking_rows(warehouse) as check:
-        for select in tab.page.locator("select").all()[::-1]:
-            n_options = select.locator("option").count() if select.is_enabled() else 0
-            for index in sorted({*range(1, n_options, max(1, n_options // most)), *range(n_options)[-1:]}):
-                select.select_option(index=index)
-                tab.drawn()
-            check(tab.page)
+    for select in tab.page.locator("select").all()[::-1]:
+        n_options = select.locator("option").count() if select.is_enabled() else 0
+        for index in sorted({*range(1, n_options, max(1, n_options // most)), *range(n_options)[-1:]}):
+            select.select_option(index=index)
+            tab.drawn()
+        assert_rows_follow_sql(tab.page, built)
     for switch in tab.page.locator(".switch input").all():
         switch.click()
         assert "could not be drawn" not in tab.drawn().inner_text("main")

@@ -11,6 +11,7 @@ from pytest import approx
 from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
 from eigenhouse.warehouse import label
+from tests.reports.built import Built
 from tests.reports.looking import (
     SHOWN,
     assert_every_page_draws,
@@ -22,21 +23,21 @@ from tests.reports.looking import (
     try_every_selector,
 )
 from tests.reports.study import STEPS, spectrum
-from tests.support.rows import fetch, put
+from tests.support.rows import put
 
 pytestmark = pytest.mark.browser
 
 
 def test_every_page_fits_a_narrow_window_and_shows_the_rows_of_its_sql(tab, study):
     tab.page.set_viewport_size({"width": 380, "height": 700})
-    assert_every_page_draws(tab, study.folder, study.warehouse)
+    assert_every_page_draws(tab, study)
 
 
 def test_every_page_of_the_demo_draws(tab, demo):
     folder = demo.folder
     kinds = {path.stem.partition("-")[0] for path in folder.glob("*.html")}
     assert kinds == {*"index compare heads two context changes runs training dimensionality guide".split()}  # noqa: SIM905
-    assert_every_page_draws(tab, folder, demo.warehouse)
+    assert_every_page_draws(tab, demo)
     page = tab.open(next(folder.glob("training-tiny*")))
     assert all(
         phase in chart(page, "variance").text_content() for phase in ("pretrain", "anneal", "long-context")
@@ -52,7 +53,7 @@ def test_the_slider_moves_the_marker_and_redraws_the_spectrum(tab, study):
         tab.drawn()
         where = f"model = 'run' and checkpoint = 'step{STEPS[place]}' and matrix = 'W_in' and layer = 0"
         sql = f"select singular_values, participation_ratio from weight_spectra where {where}"
-        ((values, ratio),) = fetch(sql, study.warehouse)
+        ((values, ratio),) = study.fetch(sql)
         assert [bar["singular_value"] for bar in marks(page, "spectrum", "bars")] == approx(values)
         assert f"Participation ratio {ratio:.2f} of 8" in chart(page, "spectrum").text_content()
         assert [marker["x"] for marker in marks(page, "trajectory", "marker")] == [place]
@@ -64,7 +65,7 @@ def test_the_slider_moves_the_marker_and_redraws_the_spectrum(tab, study):
 def test_every_selector_keeps_charts_in_step_with_their_sql(tab, study, prefix):
     page = tab.open(study.page(prefix), "group=attention")
     assert page.locator("select").count()
-    try_every_selector(tab, study.warehouse)
+    try_every_selector(tab, study)
 
 
 def test_groups_and_ticks_choose_the_lines_and_survive_a_reload(tab, study):
@@ -99,7 +100,7 @@ def test_zeros_and_missing_spectra_are_named_not_drawn(tab, study):
 def test_a_thinned_spectrum_says_so_and_keeps_the_whole_ratio(tab, study):
     page = tab.open(study.page("dimensionality-wide"))
     sql = "select participation_ratio from weight_spectra where model = 'wide' and matrix = 'W_in'"
-    ((ratio,),) = fetch(f"{sql} and layer = 0", study.warehouse)
+    ((ratio,),) = study.fetch(f"{sql} and layer = 0")
     text = chart(page, "spectrum").text_content()
     assert f"Participation ratio {ratio:.2f} of 300" in text and "Thinned to 128 bars" in text
 
@@ -109,14 +110,12 @@ def test_clicking_a_head_shows_it(tab, study):
     cells = marks(page, "map", "cells")
     at = "model = 'run' and checkpoint = 'step143000'"
     sql = f"select layer, head from head_taxonomy where {at} order by abs(r_q) + abs(r_k) limit 1"
-    ((layer, head),) = fetch(sql, study.warehouse)
+    ((layer, head),) = study.fetch(sql)
     place = next(index for index, cell in enumerate(cells) if (cell["layer"], cell["head"]) == (layer, head))
     chart(page, "map").locator(".cells_marks path").nth(place).click()
     shown = {entry["panel"]: entry["rows"] for entry in tab.drawn().evaluate(SHOWN)}
     sql = f"select r_q from qk_pca where {at} and layer = {layer} and head = {head}"
-    assert [row["r_q"] for row in shown["joint"]] == [
-        r for (r,) in fetch(f"{sql} order by pc", study.warehouse)
-    ]
+    assert [row["r_q"] for row in shown["joint"]] == [r for (r,) in study.fetch(f"{sql} order by pc")]
     assert f"Layer {layer}, head {head}" in chart(page, "joint").text_content()
     assert "No points were sampled" in page.locator("[data-panel=pc0-pc1] .message").inner_text()
 
@@ -125,9 +124,7 @@ def test_the_depth_heatmap_labels_its_cells_and_has_a_legend_and_tooltips(tab, s
     page = tab.open(study.page("compare"))
     sql = "select mean_r_q from position_by_depth where checkpoint = 'step143000'"
     numbers = chart(page, "r-q-by-depth").locator(".role-mark.mark-text text").all_text_contents()
-    assert sorted(n for n in numbers if n != "–") == sorted(
-        f"{r:.2f}" for (r,) in fetch(sql, study.warehouse)
-    )
+    assert sorted(n for n in numbers if n != "–") == sorted(f"{r:.2f}" for (r,) in study.fetch(sql))
     gradient = chart(page, "r-q-by-depth").locator(".role-legend-gradient path")
     assert gradient.get_attribute("fill").startswith("url(#")
     chart(page, "r-q-by-depth").locator(".role-mark.mark-rect path").first.hover(force=True)
@@ -173,6 +170,7 @@ def test_odd_names_stay_text(tab, warehouse, tmp_path):
     )
     folder = build_report(tmp_path / "out", pages=tmp_path / "own").parent
     assert len(list(folder.glob("heads-*.html"))) == len(names)
+    built = Built(warehouse, folder)
     for pattern in (
         "index*",
         "page-*",
@@ -185,7 +183,7 @@ def test_odd_names_stay_text(tab, warehouse, tmp_path):
     ):
         page = tab.open(next(folder.glob(pattern)))
         assert page.locator("b:not(.warnings > ul > li > b, .meaning > b)").count() == 0
-        assert_rows_follow_sql(page, warehouse)
+        assert_rows_follow_sql(page, built)
     assert all(name in chart(page, "r-q-by-depth").text_content() for name in names)
     rows = csv.DictReader(
         io.StringIO(download(page, "r-q-by-depth", "CSV").path().read_bytes().decode("utf-8-sig"))

@@ -82,31 +82,32 @@ def test_headlines_claim_what_the_rows_show_and_rank_no_toy(out):
     assert "On p, toys aside, the queries’ mean correlation with position on PC0" in text
 
 
-def test_the_largest_change_is_claimed_only_among_the_means_that_were_compared(out):
+def test_the_largest_change_is_claimed_only_among_the_means_that_were_compared(overview):
     """One head of W_Q falls by more than W_in does, and W_Q's mean by less."""
     for checkpoint, of_head, of_mlp in (("a", 4, 4), ("b", 1, 2)):
         heads = [spectrum("W_Q", [1] * rank, layer=0, head=n) for n, rank in enumerate((of_head, 4))]
         put("m", checkpoint, weight_spectra=[*heads, spectrum("W_in", [1] * of_mlp, layer=0)])
-    text = text_of(build_report(out))
+    text = overview()
     assert "W_in fell from 4.0 to 2.0 between a and b" in text and "of any kind of matrix" in text
 
 
-def test_a_headline_does_not_pass_an_update_off_as_the_weights(out):
+def test_a_headline_does_not_pass_an_update_off_as_the_weights(overview):
     for checkpoint, values in (("a", [1, 1]), ("b", [1, 0])):
         put("m", checkpoint, weight_spectra=[spectrum("W_in", values, layer=0, is_update=True)])
-    assert "ratio of the update to W_in fell from 2.0 to 1.0" in text_of(build_report(out))
+    assert "ratio of the update to W_in fell from 2.0 to 1.0" in overview()
 
 
 @pytest.mark.parametrize(
     ("other", "differs"),
     [({}, None), ({"context_length": 4096}, "context length"), ({"stage": "pre_rope"}, "RoPE stage")],
 )
-def test_models_that_share_only_a_probes_name_are_not_compared_silently(out, other, differs):
+def test_models_that_share_only_a_probes_name_are_not_compared_silently(out, only_pages, other, differs):
     facts = {"context_length": 256, "stage": "post_rope"}
     put("a", "early", step=1, qk_pca=[head()], probe_facts=facts | {"context_length": 8})
     put("a", "late", step=2, qk_pca=[head(0.4)], probe_facts=facts)
     put("b", qk_pca=[head(0.8)], probe_facts=facts | other)
     put("imported", qk_pca=[head()])
+    only_pages("index", "compare")
     for page in (build_report(out), next(out.glob("compare-*"))):
         assert re.findall("differ in (.*?), which alone", text_of(page)) == ([differs] if differs else [])
 
@@ -117,10 +118,10 @@ def test_guides_do_not_read_a_low_correlation_as_no_position_signal(study):
         assert "does not rule out position" in text_of(page)
 
 
-def test_a_warning_on_the_overview_names_its_probe(out):
+def test_a_warning_on_the_overview_names_its_probe(overview):
     for probe in ("short", "long"):
         put(probe=probe, qk_pca=[head()], findings=[Finding("odd", "Odd.")])
-    text = text_of(build_report(out))
+    text = overview()
     assert "main short Odd." in text and "main long Odd." in text
 
 
@@ -273,14 +274,14 @@ def test_every_chart_is_valid_vega_lite(study, demo):
 
 
 @pytest.mark.parametrize("most", [3, 4])
-def test_distances_are_among_the_runs_measures_until_there_are_too_many(tmp_path, monkeypatch, most):
+def test_distances_are_among_the_runs_measures_until_there_are_too_many(out, only_pages, monkeypatch, most):
     for model in "ab":
         for step in (0, 1):
             matrix = spectrum("W_in", [2.0], layer=0) | {"sketch": [float(step)] * 251}
             put(model, f"c{step}", step=step, weight_spectra=[matrix])
     monkeypatch.setattr("eigenhouse.reports.pages.runs._MOST_SKETCHES", most)
-    build_report(out=tmp_path / "out")
-    page = tmp_path / "out" / "runs.html"
+    only_pages("runs")
+    page = build_report(out).with_name("runs.html")
     assert ("movement_by_checkpoint.relative_distance" in page.read_text(encoding="utf-8")) == (most == 4)
     assert ("only on each run" in text_of(page)) == (most == 3)
 

@@ -31,9 +31,7 @@ def test_a_shallow_model_fills_its_row_and_each_kind_of_mean_is_offered(tab, dem
         choose(tab, basis=label)
         sql = f"select mean_{column}_r_k from position_by_depth where model = 'pythia-70m' order by depth_bin"
         drawn = [cell for cell in marks(page, "r-k-by-depth", "cells") if cell["model"] == "pythia-70m"]
-        assert [cell[f"mean_{column}_r_k"] for cell in drawn] == approx(
-            [r for (r,) in fetch(sql, demo.warehouse)]
-        )
+        assert [cell[f"mean_{column}_r_k"] for cell in drawn] == approx([r for (r,) in demo.fetch(sql)])
         assert ("gpt2" in chart(page, "r-k-by-depth").text_content()) == (column == "centred")
 
 
@@ -41,7 +39,7 @@ def test_an_updates_rank_is_a_share_of_what_its_shape_allows(tab, demo):
     page = tab.open(demo.page("changes-smol"))
     sql = "select avg(participation_ratio) from weight_changes where matrix = 'W_Q' and layer = 0"
     ((ratio,),), ((change,),) = (
-        fetch(one, demo.warehouse) for one in (sql, "select relative_change from changes_by_model")
+        demo.fetch(one) for one in (sql, "select relative_change from changes_by_model")
     )
     (cell,) = (c for c in marks(page, "update-rank", "cells") if (c["matrix"], c["depth_bin"]) == ("W_Q", 0))
     assert cell["share_of_rank"] == approx(ratio / 16)
@@ -93,9 +91,7 @@ def test_a_click_beside_a_point_opens_its_own_layer_and_the_slider_moves_no_axis
 
 
 def test_a_diverged_run_leads_the_overview_and_is_marked_by_layer(tab, demo):
-    found = fetch(
-        "select step, kind, layer from incidents where model = 'lr10.0-seed0' order by place", demo.warehouse
-    )
+    found = demo.fetch("select step, kind, layer from incidents where model = 'lr10.0-seed0' order by place")
     page = tab.open(demo.page("index"))
     assert f"What went wrong first in lr10.0-seed0 (toy)\n\nAt step {found[0][0]}" in page.inner_text(
         ".headlines li"
@@ -108,8 +104,8 @@ def test_a_diverged_run_leads_the_overview_and_is_marked_by_layer(tab, demo):
     assert [row[0] for row in cells(page, "incidents")] == ["lr10.0-seed0 toy"]
     sql = "select max(logit_spread) from head_attention join checkpoints using (model, checkpoint) "
     sql += "where model = 'lr10.0-seed0' and layer = 1 group by step order by step"
-    assert [(row["value"],) for row in rows_of(page, "every-run")] == fetch(sql, demo.warehouse)
-    assert_rows_follow_sql(page, demo.warehouse)
+    assert [(row["value"],) for row in rows_of(page, "every-run")] == demo.fetch(sql)
+    assert_rows_follow_sql(page, demo)
 
 
 def test_estimates_are_told_from_effects_and_a_pattern_has_its_tokens(tab, demo):
@@ -117,15 +113,15 @@ def test_estimates_are_told_from_effects_and_a_pattern_has_its_tokens(tab, demo)
     sql = "select layer, head, effect from head_effects where effect not null and intervention = 'mean' "
     sql += "and model = 'tiny-rope-lm' and checkpoint = 'long-context-step-4'"
     filled = {(dot["layer"], dot["head"], dot["effect"]) for dot in marks(page, "largest-effects", "dots")}
-    assert filled == set(fetch(sql, demo.warehouse)) and len(filled) < len(rows_of(page, "largest-effects"))
+    assert filled == set(demo.fetch(sql)) and len(filled) < len(rows_of(page, "largest-effects"))
     assert sum(dot["share"] for dot in marks(page, "frequencies", "dots")) == approx(2)
     page = tab.open(demo.page("heads-gpt2"), "layer=1&head=1")
     sql = "select position, key_position, weight from attention_patterns "
     sql += "where layer = 1 and head = 1 order by all"
     drawn = [(c["position"], c["key_position"], approx(c["weight"])) for c in marks(page, "pattern", "cells")]
-    assert drawn == fetch(sql, demo.warehouse)
+    assert drawn == demo.fetch(sql)
     sql = "select score from head_composition where layer = 1 and head = 1"
-    assert {(dot["score"],) for dot in marks(page, "reads-from", "dots")} == set(fetch(sql, demo.warehouse))
+    assert {(dot["score"],) for dot in marks(page, "reads-from", "dots")} == set(demo.fetch(sql))
 
 
 def test_a_png_carries_its_resolution(tab, study):
@@ -139,3 +135,10 @@ def test_the_sql_that_is_shown_breaks_no_line_inside_quotes():
     columns = f"'{'a b ' * 40}' as \"{'c d ' * 30}\", 1 as {'e' * 60}"
     shown = select(columns, "range(1)", [], "all").shown
     assert fetch(shown) == [("a b " * 40, 1)] and "c d " * 30 in shown and shown.count("\n") > 2
+
+
+def test_rows_that_are_stored_with_lists_are_in_the_order_that_is_shown():
+    source = "(values ('W_V', [3]), ('W_K', [1, 2])) as spectra (matrix, ranks)"
+    query = select("matrix", source, [], "matrix, rank", lists={"rank": "ranks"})
+    assert fetch(query.stored) == [("W_K", [1, 2]), ("W_V", [3])]
+    assert fetch(query.shown) == [("W_K", 1), ("W_K", 2), ("W_V", 3)]

@@ -8,6 +8,7 @@ from pytest import approx
 from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
 from eigenhouse.reports.reading.columns import score_kind
+from tests.reports.built import Built
 from tests.reports.looking import assert_rows_follow_sql, chart, choose, marks, rows_of
 from tests.reports.study import panels_of, spectrum, text_of
 from tests.support.rows import fetch, put
@@ -32,7 +33,7 @@ def logged(tmp_path):
 
 
 @pytest.mark.browser
-def test_a_log_is_drawn_at_its_own_steps_with_a_break_at_nan(tab, logged, warehouse):
+def test_a_log_is_drawn_at_its_own_steps_with_a_break_at_nan(tab, logged, warehouse, tmp_path):
     save(0, 10, 110)
     losses = {0: 4, 5: 9, 10: 2, 35: float("nan"), 60: 1, 110: 0.01}
     page = tab.open(
@@ -49,7 +50,7 @@ def test_a_log_is_drawn_at_its_own_steps_with_a_break_at_nan(tab, logged, wareho
     assert [point["x"] for point in marks(page, "trajectory", "first")] == list(losses)
     assert {point["value"] for point in marks(page, "trajectory", "second")} == {2**16}
     assert "(log)" not in chart(page, "trajectory").text_content()
-    assert_rows_follow_sql(page, warehouse)
+    assert_rows_follow_sql(page, Built(warehouse, tmp_path / "out"))
 
 
 @pytest.mark.browser
@@ -103,7 +104,7 @@ def test_which_columns_are_scores(names, kind):
     assert {score_kind(name) for name in names} == {kind}
 
 
-def test_a_wide_table_offers_some_columns_says_so_and_takes_a_choice(logged):
+def test_a_wide_table_offers_some_columns_says_so_and_takes_a_choice(logged, only_pages):
     save(0, 9)
     rows = [
         {"step": s, "fixed": 1} | {f"m{n}": s + n for n in range(300)} | {"val_loss": s} for s in range(10)
@@ -116,6 +117,7 @@ def test_a_wide_table_offers_some_columns_says_so_and_takes_a_choice(logged):
     page = logged(rows)
     assert offered(page) == ["*loss", *(f"m{n}" for n in range(49)), "val_loss"]
     assert "50 of the 302 columns of log" in text_of(page)
+    only_pages("dimensionality")
     assert offered(logged(rows, column=["m29?", "fixed"])) == ["fixed", *(f"m{n}" for n in range(290, 300))]
 
 

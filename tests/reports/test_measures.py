@@ -9,7 +9,7 @@ from eigenhouse.reports import build_figures, build_report
 from eigenhouse.warehouse import Column
 from eigenhouse.warehouse.storage.project_settings import ProjectSettings, write_project_settings
 from eigenhouse.warehouse.storage.store import Store
-from tests.reports.conftest import Built
+from tests.reports.built import Built
 from tests.reports.looking import assert_every_page_draws, cells, chart, choose, marks
 from tests.reports.study import text_of
 from tests.support.documents import code_blocks
@@ -81,7 +81,7 @@ def test_any_name_a_split_a_clash_and_measures_of_weights(tab, warehouse, tmp_pa
         store("m", step, "effects", heads(harm=[1.0, 3.0 * step], how=["a'b"] * 2))
         store("unprobed", step, "sizes", heads(shared=[2.0, 4.0 * step]), None)
     built = Built(warehouse, build_report(tmp_path / "out").parent)
-    assert_every_page_draws(tab, built.folder, warehouse)
+    assert_every_page_draws(tab, built)
     page = tab.open(built.page("heads-m"))
     assert drawn(choose(tab, colour="Harm (a'b)"), "map", "cells", "value") == [(1,), (6,)]
     assert drawn(choose(tab, colour="Peak"), "map", "cells", "value") == [(-1,), (2,)]

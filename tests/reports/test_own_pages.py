@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eigenhouse.reports import build_report
@@ -16,7 +16,7 @@ from eigenhouse.warehouse.querying.project_files import save_project_settings
 from eigenhouse.warehouse.storage.snapshot import take_snapshot
 from eigenhouse.warehouse.storage.store import Store
 from tests.reports.study import panels_of, text_of
-from tests.support.rows import fetch, put
+from tests.support.rows import put
 
 SQL = "select model, layer, r_q from qk_pca order by all;"
 
@@ -37,7 +37,7 @@ def pages(tmp_path):
 
 def test_the_example_names_the_least_alpha(study):
     sql = "select model, layer, alpha from weight_metrics where matrix = 'W_in' and checkpoint = 'step143000'"
-    ((model, layer, alpha),) = fetch(f"{sql} order by alpha limit 1", study.warehouse)
+    ((model, layer, alpha),) = study.fetch(f"{sql} order by alpha limit 1")
     assert f"layer {layer} of {model}, with an alpha of {alpha:.3f}." in text_of(study.page("page-alpha"))
     assert "Heavy tails" in text_of(study.page("index"))
 
@@ -165,21 +165,18 @@ _CALLS = st.builds(
     st.sampled_from(["line", "bar", "scatter", "heatmap", "table", "query"]),
     st.lists(_COLUMNS, max_size=4),
 )
+_PIECES = _CALLS | st.sampled_from(["{{", "%}", "{% set title = 3 %}", "\0"]) | st.text(max_size=4)
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    st.lists(
-        _CALLS | st.sampled_from(["{{", "%}", "{% set title = 3 %}", "\0"]) | st.text(max_size=4), max_size=3
-    )
-)
-def test_any_template_gives_a_page_or_a_clear_error(pages, warehouse, pieces):
-    store = Store(warehouse)
-    with contextlib.closing(Reader(store, take_snapshot(store))) as reader:
+def test_any_template_gives_a_page_or_a_clear_error(pages, warehouse):
+    @settings(max_examples=40)
+    @given(st.lists(_PIECES, max_size=3))
+    def check(pieces):
         try:
-            assert (
-                len(own.pages(reader, read_models(reader, [], []), {"p.sql": SQL, "p.j2": "".join(pieces)}))
-                == 1
-            )
+            assert len(own.pages(reader, models, {"p.sql": SQL, "p.j2": "".join(pieces)})) == 1
         except EigenhouseError as error:
             assert str(error).startswith("p.j2")
+
+    with contextlib.closing(Reader(store := Store(warehouse), take_snapshot(store))) as reader:
+        models = read_models(reader, [], [])
+        check()

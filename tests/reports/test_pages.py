@@ -9,7 +9,7 @@ from benchmarks.synthetic import Shape, publish_suite, study_suite
 from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
 from eigenhouse.reports.output.templating import display
-from tests.reports.conftest import Built
+from tests.reports.built import Built
 from tests.reports.looking import (
     assert_rows_follow_sql,
     cells,
@@ -20,7 +20,7 @@ from tests.reports.looking import (
     try_every_selector,
 )
 from tests.reports.study import text_of
-from tests.support.rows import fetch, put
+from tests.support.rows import put
 
 pytestmark = pytest.mark.browser
 
@@ -39,7 +39,7 @@ def many(tmp_path_factory):
 )
 def test_every_selector_keeps_the_demos_panels_in_step_with_their_sql(tab, demo, prefix):
     tab.open(demo.page(prefix))
-    try_every_selector(tab, demo.warehouse)
+    try_every_selector(tab, demo)
 
 
 def test_two_clicks_find_the_head_of_lowest_rank(tab, demo):
@@ -48,7 +48,7 @@ def test_two_clicks_find_the_head_of_lowest_rank(tab, demo):
     sql = (
         "select layer, head, participation_ratio from weight_spectra where model = 'gpt2' and matrix = 'W_O'"
     )
-    ranked = fetch(f"{sql} order by 3", demo.warehouse)
+    ranked = demo.fetch(f"{sql} order by 3")
     assert [(row[0], row[1], row[-1]) for row in cells(page, "weights")] == [
         tuple(map(display, r)) for r in ranked
     ]
@@ -56,56 +56,46 @@ def test_two_clicks_find_the_head_of_lowest_rank(tab, demo):
     layer, head, _ = ranked[0]
     where = f"model = 'gpt2' and layer = {layer} and head = {head}"
     masses = [bar["mass"] for bar in marks(tab.drawn(), "by-distance", "bars")]
-    ((first_token,),) = fetch(f"select first_token from head_attention where {where}", demo.warehouse)
+    ((first_token,),) = demo.fetch(f"select first_token from head_attention where {where}")
     assert sum(masses) == approx(1, abs=1e-4) and masses[-1] == first_token
-    stored = fetch(f"select plasticity from head_plasticity where {where} order by bucket", demo.warehouse)
+    stored = demo.fetch(f"select plasticity from head_plasticity where {where} order by bucket")
     assert [(row["plasticity"],) for row in rows_of(page, "plasticity")] == stored
     assert page.locator("[data-panel=weights] tr.chosen").count() == 1
 
 
-@pytest.mark.parametrize(
-    ("colour", "sql"),
-    [
-        ("induction", "select layer, head, induction from head_attention where {}"),
-        ("drift_r_k", "select layer, head, drift_r_k from qk_geometry where {}"),
-        ("pr_k", "select layer, head, pr_k from head_profile where {}"),
-        (
-            "moved_v",
-            "select layer, 2 * head + n, relative_distance_from_first from weight_movement, range(2) as r "
-            "(n) where {} and matrix = 'W_V'",
-        ),
-    ],
-)
-def test_the_map_takes_any_measure(tab, demo, colour, sql):
-    page = tab.open(demo.page("heads-tiny"), f"colour={colour}")
-    expected = fetch(
-        sql.format("model = 'tiny-rope-lm' and checkpoint = 'long-context-step-4'"), demo.warehouse
-    )
-    assert len(expected) == 8
-    assert sorted(
-        (cell["layer"], cell["head"], cell["value"]) for cell in marks(page, "map", "cells")
-    ) == sorted(expected)
+def test_the_map_takes_any_measure(tab, demo):
+    queries = {
+        "induction": "select layer, head, induction from head_attention where {}",
+        "drift_r_k": "select layer, head, drift_r_k from qk_geometry where {}",
+        "pr_k": "select layer, head, pr_k from head_profile where {}",
+        "moved_v": "select layer, 2 * head + n, relative_distance_from_first "
+        "from weight_movement, range(2) as r (n) where {} and matrix = 'W_V'",
+    }
+    for colour, sql in queries.items():
+        page = tab.open(demo.page("heads-tiny"), f"colour={colour}")
+        expected = demo.fetch(sql.format("model = 'tiny-rope-lm' and checkpoint = 'long-context-step-4'"))
+        assert len(expected) == 8
+        drawn = [(cell["layer"], cell["head"], cell["value"]) for cell in marks(page, "map", "cells")]
+        assert sorted(drawn) == sorted(expected), colour
 
 
 def test_the_heads_that_lead_the_table_have_sampled_tokens(tab, study):
     page = tab.open(study.page("heads-run"))
     at = "model = 'run' and checkpoint = 'step143000'"
     sql = f"select distinct layer::text, head::text from qk_projections where {at}"
-    sampled = fetch(sql, study.warehouse)
+    sampled = study.fetch(sql)
     assert {tuple(row[:2]) for row in cells(page, "position")[: len(sampled)]} == set(sampled)
     assert rows_of(page, "pc0-pc1")
 
 
 def test_a_pair_shows_where_the_weights_moved_and_which_heads_changed(tab, demo):
     page = tab.open(demo.page("changes-smol"), "matrix=W_K&measure=r_q")
-    moved = fetch(
-        "select layer, head, relative_change from weight_changes where matrix = 'W_K'", demo.warehouse
-    )
+    moved = demo.fetch("select layer, head, relative_change from weight_changes where matrix = 'W_K'")
     assert [(c["layer"], c["head"], c["value"]) for c in marks(page, "moved-by-head", "cells")] == sorted(
         moved
     )
     call = "compare_heads('SmolLM2-135M', 'main', 'SmolLM2-135M-Instruct', 'main') where measure = 'r_q'"
-    changes = fetch(f"select change, q_value < 0.05 from {call}", demo.warehouse)
+    changes = demo.fetch(f"select change, q_value < 0.05 from {call}")
     assert [cell["change"] for cell in marks(page, "head-changes", "cells")] == approx(
         [r for r, _ in changes]
     )
@@ -116,26 +106,19 @@ def test_a_run_shows_its_speed_and_the_order_of_its_transitions(tab, demo):
     page = tab.open(demo.page("changes-modular"))
     sql = "select relative_distance_from_previous / 100 from movement_by_checkpoint"
     sql += " where model = 'modular-addition'"
-    assert [row["speed"] for row in rows_of(page, "speed")] == approx(
-        [s for (s,) in fetch(sql, demo.warehouse)]
-    )
+    assert [row["speed"] for row in rows_of(page, "speed")] == approx([s for (s,) in demo.fetch(sql)])
     dots = marks(page, "transitions", "dots")
     sql = "select half_step from transitions where model = 'modular-addition' and measure = 'train_accuracy'"
-    assert [(dot["half_step"],) for dot in dots if dot["curve"] == "train_accuracy"] == fetch(
-        sql, demo.warehouse
-    )
+    assert [(dot["half_step"],) for dot in dots if dot["curve"] == "train_accuracy"] == demo.fetch(sql)
     assert [dot["half_step"] for dot in dots] == sorted(dot["half_step"] for dot in dots)
 
 
 def test_runs_are_grouped_by_a_setting_and_set_against_an_outcome(tab, many):
     page = tab.open(many.page("runs"))
     lines = marks(page, "every-run", "lines")
-    rates = dict(fetch("select model, lr from settings", many.warehouse))
+    rates = dict(many.fetch("select model, lr from settings"))
     assert {(point["model"], float(point["level"])) for point in lines} == set(rates.items())
-    at = {
-        step: dict(fetch(f"select model, loss from log where step = {step}", many.warehouse))
-        for step in (1000, 2000)
-    }
+    at = {step: dict(many.fetch(f"select model, loss from log where step = {step}")) for step in (1000, 2000)}
     (band,) = (b for b in marks(page, "groups", "bands") if (b["step"], b["level"]) == (1000, "0.001"))
     losses = [loss for model, loss in at[1000].items() if rates[model] == 0.001]
     assert (band["low"], band["high"]) == approx(
@@ -162,11 +145,11 @@ def test_many_models_are_filtered_sorted_and_shown_a_screenful_at_a_time(tab, ma
     page = tab.open(many.page("compare"))
     assert labels() == [f"run-{n:03d}" for n in range(16)]
     choose(tab, order="Mean r_q, highest first", **{"from": "17–21 of 21"})
-    ranked = fetch("select model from model_comparison order by mean_r_q desc", many.warehouse)
+    ranked = many.fetch("select model from model_comparison order by mean_r_q desc")
     assert labels() == [model for (model,) in ranked[16:]]
     choose(tab, only="lr 0.001", order="Grouped by seed")
     assert labels() == [f"run-{2 + 5 * seed:03d} · {seed}" for seed in range(4)]
-    assert_rows_follow_sql(page, many.warehouse)
+    assert_rows_follow_sql(page, many)
 
 
 def test_models_of_one_shape_share_their_pages_and_links_keep_the_model(tab, many):
@@ -178,7 +161,7 @@ def test_models_of_one_shape_share_their_pages_and_links_keep_the_model(tab, man
             page.get_by_role("navigation", name="Pages").get_by_role("link", name=kind).click()
         page.wait_for_url(f"**/{many.page(kind.lower()).name}#*model=run-013*")
         assert tab.drawn().locator("h1:visible").inner_text() == "run-013"
-        assert_rows_follow_sql(page, many.warehouse)
+        assert_rows_follow_sql(page, many)
     page = tab.open(many.page("dimensionality"), "model=run-013")
     assert {(bar["model"], bar["checkpoint"]) for bar in marks(page, "spectrum", "bars")} == {
         ("run-013", "step2600")

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.synthetic import Shape, publish_suite
 from eigenhouse.reports import build_report
 from eigenhouse.reports.output import one_file
+from tests.reports.built import Built
 from tests.reports.looking import assert_rows_follow_sql, cells, choose, rows_of
 from tests.support.rows import fetch, put
 
@@ -67,7 +68,7 @@ def test_a_head_and_a_measure_survive_every_link(tab, report, stored):
     assert follow(tab, "Pages", "Training").evaluate("[state.measure, state.probe]") == ["induction", "code"]
     assert follow(tab, "Pages", "Dimensionality").evaluate("[state.layer, state.head]") == [10, 3]
     assert follow(tab, "Pages", "Two compared").evaluate("state.measure") == "induction"
-    assert_rows_follow_sql(page, stored)
+    assert_rows_follow_sql(page, Built(stored, report.parent))
     with page.expect_event("load"):
         page.locator("a.term:visible").first.click()
     page.locator("dl").first.wait_for()

@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from eigenhouse.reports import build_report
+from tests.reports.built import Built
 from tests.reports.looking import assert_rows_follow_sql, cells, choose, marks, rows_of
 from tests.reports.study import text_of
 from tests.support.rows import put
@@ -24,7 +25,8 @@ def store(model, checkpoint="main", probe="p", *, induction=0.0, entropy=0.0, n_
 def test_only_the_heads_that_differ_in_the_chosen_measure_are_marked(tab, warehouse, tmp_path):
     store("base", source="hub")
     store("edited", induction=0.5, entropy=-0.5, source="hub", settings={"edit": ["mean:0.0"]})
-    page = tab.open(build_report(tmp_path / "out").with_name("two.html"))
+    built = Built(warehouse, build_report(tmp_path / "out").parent)
+    page = tab.open(built.page("two"))
     assert "A is base on p, and B is edited on p" in page.inner_text("main")
     for measure, head, values in (("Induction", 1, (0.1, 0.6)), ("Entropy", 2, (1, 0.5))):
         choose(tab, measure=measure)
@@ -36,7 +38,7 @@ def test_only_the_heads_that_differ_in_the_chosen_measure_are_marked(tab, wareho
         assert page.evaluate(f"{view('head-changes')}.data('marked').map((row) => row.head)") == [head]
         x, y = (page.evaluate(f"{view('both-values')}.scale('{axis}').domain()") for axis in "xy")
         assert x == approx(y, abs=0.03)
-        assert_rows_follow_sql(page, warehouse)
+        assert_rows_follow_sql(page, built)
     assert [row[:2] for row in cells(page, "measures-1")] == [
         ["entropy", "1"],
         ["induction", "1"],
@@ -47,7 +49,8 @@ def test_only_the_heads_that_differ_in_the_chosen_measure_are_marked(tab, wareho
     assert "Caution. The measure has no error here" in page.inner_text("main")
 
 
-def test_any_two_can_be_named(cli, refused, tmp_path):
+def test_any_two_can_be_named(cli, refused, tmp_path, only_pages):
+    only_pages("two")
     for step in range(3):
         store("run@1", f"s{step}", step=step, induction=step / 10)
     store("run@1", "s2", "a/b")

@@ -14,7 +14,10 @@ def store(model, step):
 
 
 @pytest.mark.browser
-def test_an_open_page_shows_new_checkpoints_and_keeps_its_selection(cli, monkeypatch, tab, tmp_path):
+def test_an_open_page_shows_new_checkpoints_and_keeps_its_selection(
+    cli, monkeypatch, tab, tmp_path, only_pages
+):
+    only_pages("dimensionality")
     for step in range(3):
         store("run", step)
     slider = "document.querySelector('[data-control=checkpoint] input')"
