@@ -1,5 +1,6 @@
 """Calling transformers and its kin: quietly, and with their failures turned into messages."""
 
+import importlib
 import logging
 import warnings
 from collections.abc import Iterator
@@ -14,9 +15,7 @@ _OUT_OF_MEMORY = ("out of memory", "allocate memory", "alloc_failed", "bad_alloc
 @contextmanager
 def quiet() -> Iterator[None]:
     """Keep transformers' logging, warnings and progress bars off the screen."""
-    import transformers.utils.logging
-
-    theirs: Any = transformers.utils.logging
+    theirs: Any = importlib.import_module("transformers.utils.logging")
     with ExitStack() as undo, warnings.catch_warnings(action="ignore"):
         undo.callback(theirs.set_verbosity, theirs.get_verbosity())
         theirs.set_verbosity(logging.CRITICAL)

@@ -29,7 +29,8 @@ class QKRows:
     """Collects one probe's rows. `head` is a number for one head's fit, or an array for a batch's."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[pa.Table]] = defaultdict(list)
+        self._parts: dict[str, list[dict[str, NDArray[Any]]]] = defaultdict(list)
+        self._geometry: list[pa.Table] = []
         self._gaps: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
 
     def add_head(
@@ -79,7 +80,7 @@ class QKRows:
             if pair is not None:
                 r_q, r_k = pair.reshape(-1, len(heads), 2).T
                 columns |= {f"{prefix}_r_q_replicates": _lists(r_q), f"{prefix}_r_k_replicates": _lists(r_k)}
-        self._parts["qk_geometry"].append(pa.table(columns))
+        self._geometry.append(pa.table(columns))
 
     def add_control(
         self, layer: int, kv_heads: NDArray[Any], control: Control, length: int, excess: Excess | None
@@ -108,10 +109,13 @@ class QKRows:
 
     def tables(self) -> dict[str, pa.Table]:
         """Return the tables that have rows, with NULL for NaN."""
-        return {
-            table: pa.concat_tables(parts, promote_options="default").combine_chunks()
+        tables = {
+            table: table_of(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
             for table, parts in self._parts.items()
         }
+        if self._geometry:
+            tables["qk_geometry"] = pa.concat_tables(self._geometry, promote_options="default")
+        return tables
 
     def findings(self) -> list[Finding]:
         """Return one finding for each reason that some heads have NULLs."""
@@ -122,7 +126,8 @@ class QKRows:
         ]
 
     def _add(self, table: str, **columns: Any) -> None:
-        self._parts[table].append(table_of(**columns))
+        arrays = np.broadcast_arrays(*columns.values())
+        self._parts[table].append({name: array.ravel() for name, array in zip(columns, arrays, strict=True)})
 
 
 def positional_strength(fit: JointFit) -> Doubles:
