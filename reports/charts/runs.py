@@ -51,7 +51,7 @@ def palette(groups: Mapping[str, Sequence[str]], colours: Sequence[str], prefix:
 
 def _colour(offset: int = 10) -> alt.Color:
     label = "palette.labels[indexof(palette.levels, datum.value)]"
-    symbols = {"symbolOpacity": 1, "symbolType": "circle", "symbolLimit": _MOST_IN_KEY}
+    symbols: dict[str, Any] = {"symbolOpacity": 1, "symbolType": "circle", "symbolLimit": _MOST_IN_KEY}
     key = legend("palette.room", offset=offset, labelExpr=label, values=DRAWN, **symbols)
     scale = listed_scale("palette.levels", "palette.colours[{}]", _MOST_IN_KEY + 1)
     return alt.Color("level:N", title=None, scale=scale, legend=key)

@@ -121,7 +121,7 @@ def spectrum_bars(chart: AnyChart, colour: str | alt.ExprRef, *, log: bool = Fal
         stroke=alt.StrokeValue(colour),
         fill=alt.FillValue(colour),
         y=alt.Y("singular_value:Q", title="Singular value", scale=scale).axis(labelExpr=SHORT_NUMBER),
-        y2=alt.Y2Value("height"),
+        y2=alt.value("height"),
         tooltip=tooltips(rank="Rank", singular_value="Singular value:.5~g"),
     )
 
