@@ -34,12 +34,29 @@ def ingest_diff(
     force: flags.Force = False,
 ) -> None:
     """Measure the exact update from a base to a checkpoint, head by head."""
-    finish(outcome := ingest.ingest_diff(**locals()))
-
     from eigenhouse.warehouse.basics.names import quote_text
     from eigenhouse.warehouse.querying.catalog import Catalog
     from eigenhouse.warehouse.storage.store import Store
 
+    outcome = ingest.ingest_diff(
+        source,
+        base=base,
+        warehouse=warehouse,
+        model=model,
+        checkpoint=checkpoint,
+        revision=revision,
+        base_model=base_model,
+        base_checkpoint=base_checkpoint,
+        base_revision=base_revision,
+        layers=layers,
+        n_heads=n_heads,
+        stack=stack,
+        layout=layout,
+        weights=weights,
+        base_weights=base_weights,
+        force=force,
+    )
+    finish(outcome)
     key = ", ".join(quote_text(str(part)) for part in [*outcome.stored, *outcome.skipped][0][:3])
     catalog = Catalog(Store(warehouse))
     with catalog.connection:

@@ -25,5 +25,16 @@ def ingest_model(
     force: flags.Force = False,
 ) -> None:
     """Measure one checkpoint's queries, keys and weights."""
-    given = {name: value for name, value in locals().items() if name != "context"}
-    finish(ingest.ingest_model(**given, **context.obj))
+    finish(
+        ingest.ingest_model(
+            source,
+            warehouse=warehouse,
+            model=model,
+            checkpoint=checkpoint,
+            revision=revision,
+            step=step,
+            phase=phase,
+            force=force,
+            **context.obj,
+        )
+    )

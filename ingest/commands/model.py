@@ -12,9 +12,10 @@ from eigenhouse.ingest.engine import as_command
 from eigenhouse.ingest.engine.unit import Guard, Request
 from eigenhouse.ingest.models.live import LiveModel
 from eigenhouse.ingest.sources.base import Source
-from eigenhouse.ingest.sources.hub import locate_on_hub
 from eigenhouse.ingest.sources.locate import locate
 from eigenhouse.warehouse.writing import Location, Store
+
+_BOTH_NAMES = "both --model and --checkpoint"
 
 
 def model_request(
@@ -28,7 +29,6 @@ def model_request(
     phase: str | None = None,
     tokenizer: Any = None,
     force: bool = False,
-    _passes: Sequence[Options] = (),  # a project gives these in place of `options`
     **options: Any,
 ) -> Request:
     """Measure one checkpoint and store the results. Jobs that are up to date are skipped.
@@ -36,33 +36,38 @@ def model_request(
     `source` is a Hub id, a model folder, a weights file, a `torch.nn.Module` or a state dict; a model in
     memory needs a `tokenizer` for a text probe. `options` are the fields of `Options`.
     """
-    store, passes = Store(warehouse), _passes or options_by_probe(options)
-    located = source_of(source, revision, passes[0], tokenizer)
-    passes = with_heads_listed(passes, store, located.name, model)
-    # Unless the user gave both names, it replaces no other source's results.
-    guard = None
-    if model is None or checkpoint is None:
-        missing = "--model" if model is None else "--checkpoint"
-        guard = Guard("checkpoint", missing, "both --model and --checkpoint")
-    name = default_model_name(located.name, passes[0]) if model is None else model
-    checkpoint = (revision or "main") if checkpoint is None else checkpoint
-    chosen = [make_pass(located, one) for one in passes]
-    place = {"model": name, "checkpoint": checkpoint, "phase": phase, "step": step}
-    unit = CheckpointUnit.of(located, passes[0], chosen, guard=guard, **place)
-    return Request(store, name, [unit], force, place_is_given=True, is_named=model is not None)
+    store, passes = Store(warehouse), options_by_probe(options)
+    chosen = passes[0]
+    is_live = not isinstance(source, str | os.PathLike)
+    located = LiveModel(source, tokenizer, chosen) if is_live else locate(source, revision, chosen.weights)
+    name = (revision or "main") if checkpoint is None else checkpoint
+    unit = model_unit(
+        located, with_heads_listed(passes, store, located.name, model), model, name, phase, step
+    )
+    if model is not None and checkpoint is None:
+        unit.guard = Guard("checkpoint", "--checkpoint", _BOTH_NAMES)
+    return Request(store, str(unit.model), [unit], force, place_is_given=True, is_named=model is not None)
 
 
 ingest_model = as_command(model_request, "ingest_model")
 
 
-class HubId(str):
-    """A project's source that is known to be no path, so it must not be tried against the current folder."""
-
-
-def source_of(given: Any, revision: str | None, options: Options, tokenizer: Any = None) -> Source:
-    """Return the source for a path, a Hub id or a model in memory."""
-    if isinstance(given, HubId):
-        return locate_on_hub(str(given), revision, options.weights)
-    if isinstance(given, str | os.PathLike):
-        return locate(given, revision, options.weights)
-    return LiveModel(given, tokenizer, options)
+def model_unit(
+    source: Source,
+    passes: Sequence[Options],
+    model: str | None,
+    checkpoint: str,
+    phase: str | None,
+    step: int | None,
+) -> CheckpointUnit:
+    """Return the unit for one checkpoint. If the user gave no name, it replaces no other source's results."""
+    return CheckpointUnit.of(
+        source,
+        passes[0],
+        [make_pass(source, options) for options in passes],
+        model=default_model_name(source.name, passes[0]) if model is None else model,
+        checkpoint=checkpoint,
+        guard=Guard("checkpoint", "--model", _BOTH_NAMES) if model is None else None,
+        phase=phase,
+        step=step,
+    )

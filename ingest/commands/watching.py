@@ -30,7 +30,8 @@ def watch_sweep(
     """Sweep folders, which need not exist yet, until Ctrl-C. A mistake in the options is raised at once."""
     folders = [Path(os.path.abspath(os.path.expanduser(source))) for source in sources]
     scheduler, force = choices.pop("scheduler"), choices.pop("force")
-    builders = partial(sweep_builders, sources, warehouse, {"analyzers": [HEALTH]} | options, **choices)
+    options = options | {"analyzers": options.get("analyzers") or [HEALTH]}
+    builders = partial(sweep_builders, sources, warehouse, options, **choices)
 
     def sweep(settled: Settled, force: bool) -> Outcome:
         return run_together(builders(settled=settled, force=force), scheduler)[0]

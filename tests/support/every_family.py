@@ -105,4 +105,6 @@ def _shrunk(config, kept, fills):
             settings[key] = (list(dict.fromkeys(value)) * 4)[:4]
         elif (small := next((v for keys, v in _SMALL.items() if re.fullmatch(keys, key)), None)) is not None:
             settings[key] = small
+    if getattr(config, "is_heterogeneous", False):
+        settings["global_head_dim"] = 32  # Gemma 4's default is 512
     return settings

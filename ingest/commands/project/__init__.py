@@ -4,12 +4,12 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from eigenhouse.ingest.basics.outcome import Outcome
 from eigenhouse.ingest.basics.progress import log
-from eigenhouse.ingest.commands.diff import diff_request
-from eigenhouse.ingest.commands.model import model_request
+from eigenhouse.ingest.commands.chosen_heads import with_heads_listed
+from eigenhouse.ingest.commands.diff import entry_request
+from eigenhouse.ingest.commands.model import model_unit
 from eigenhouse.ingest.commands.project.ownership import Owner
 from eigenhouse.ingest.commands.project.project import DEFAULT_FILE, Entry, read_project
 from eigenhouse.ingest.commands.sweep.planning import sweep_request
@@ -20,6 +20,8 @@ from eigenhouse.ingest.engine.unit import Request
 from eigenhouse.ingest.importers.captures import captures_request
 from eigenhouse.ingest.importers.metadata import ingest_metadata
 from eigenhouse.ingest.importers.results import results_request
+from eigenhouse.ingest.sources.hub import locate_on_hub
+from eigenhouse.ingest.sources.locate import locate
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
 from eigenhouse.warehouse.basics.selection import listed
 from eigenhouse.warehouse.basics.watching import Settled
@@ -93,18 +95,33 @@ def _request(
     owner: Owner, entry: Entry, entries: list[Entry], force: bool, settled: Settled | None
 ) -> Request:
     store, given, at = owner.store, entry.arguments, entry.source
-    common: dict[str, Any] = {"warehouse": store.path, "force": force}
+    # A Hub id must not be tried as a path again, this time against the current folder.
     if entry.kind == "sweeps":
-        series = local_run(at, entry.called) if isinstance(at, Path) else Revisions(str(at))
-        given = given | {"phases": entry.phases, "force": force, "settled": settled}
-        request = sweep_request(store, series, entry.passes, **given)
+        series = local_run(at, entry.called) if isinstance(at, Path) else Revisions(at)
+        request = sweep_request(
+            store,
+            series,
+            entry.passes,
+            phases=entry.phases,
+            force=force,
+            settled=settled,
+            **given,
+        )
     elif entry.kind == "models":
-        given = {"checkpoint": given.get("revision", "main")} | given
-        request = model_request(at, _passes=entry.passes, **common, **given)
+        revision = given.get("revision")
+        choice = entry.passes[0].weights
+        source = locate(at, revision, choice) if isinstance(at, Path) else locate_on_hub(at, revision, choice)
+        names = given.get("model"), given.get("checkpoint", revision or "main")
+        passes = with_heads_listed(entry.passes, store, source.name, given.get("model"))
+        unit = model_unit(source, passes, *names, given.get("phase"), given.get("step"))
+        request = Request(
+            store, str(unit.model), [unit], force, place_is_given=True, is_named="model" in given
+        )
     elif entry.kind == "diffs":
-        request = diff_request(at, _takes_stored_names=False, **common, **given)
+        request = entry_request(store, {"source": at, **given}, force)
     else:
-        request = (captures_request if entry.kind == "captures" else results_request)(at, **common, **given)
+        build = captures_request if entry.kind == "captures" else results_request
+        request = build(at, warehouse=store.path, force=force, **given)
     owner.claim(request)
     request.group, request.note, request.phases = entry.group, entry.note, request.phases or entry.phases
     # Phases given checkpoint by checkpoint are in the order of the file, whichever finishes first.

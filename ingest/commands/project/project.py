@@ -11,7 +11,6 @@ from typing import Any
 
 from eigenhouse.ingest.analyzers.options import Options, named_analyzers, options_by_probe
 from eigenhouse.ingest.basics.settings import declared, flag_of, shown
-from eigenhouse.ingest.commands.model import HubId
 from eigenhouse.ingest.commands.passes import default_model_name
 from eigenhouse.ingest.commands.project import keys
 from eigenhouse.ingest.commands.sweep.runs import find_runs, local_run, require_one
@@ -240,7 +239,7 @@ class _Reader:
                 f"{table[key]} is in the current folder, but paths are relative to the project file. Correct "
                 "the path or, for the Hub dataset of that name, run from another folder."
             )
-        return HubId(table[key])
+        return str(table[key])
 
     @contextmanager
     def _inside(self, place: str = "") -> Iterator[None]:
