@@ -139,13 +139,14 @@ def _plan(store: Readable, snapshot: Snapshot, scope: _Scope) -> tuple[Survey, l
     with closing(reader):
         reader.read_measures()
         models = read_models(reader, scope.models, scope.probes)
+        if own_files or scope.probes:
+            reader.close()  # they need another connection
         own_pages = own.pages(whole, models, own_files, are_trusted=scope.trust or scope.pages is not None)
-        if scope.probes:
-            probes = {None, *(probe for model in models for probe in model.probes)}
-            stored = {str(job.key.model) for job in snapshot.manifests}
-            reader = reader.narrowed(stored, lambda key: key.probe in probes)
-        with closing(reader):
-            survey = read_survey(reader, models, scope.compared, left_out)
+        probes = {None, *(probe for model in models for probe in model.probes)}
+        stored = {str(job.key.model) for job in snapshot.manifests}
+        surveyed = reader.narrowed(stored, lambda key: key.probe in probes) if scope.probes else reader
+        with closing(surveyed):
+            survey = read_survey(surveyed, models, scope.compared, left_out)
     if survey.metadata.left_out:
         _log.info("%s", survey.metadata.left_out)
     return survey, plan_pages(survey, own_pages)

@@ -93,7 +93,7 @@ def render_curve(
     )
     has_steps = all("linear" in spacings(list(run.values())) for run in runs if len(run) > 1)
     has_steps &= all(row["step"] is not None for row in rows)
-    is_log = any(_scale(one, rows) == "log" for one in declared[:1])
+    is_log = bool(declared) and _scale(declared[0], rows) == "log"
     label = declared[0]["label"] if declared else rows[0]["label"]
     x = alt.X("step:Q", title="Step") if has_steps else alt.X("ordinal:Q", title="Checkpoint number")
     chart = values(rows).encode(

@@ -17,8 +17,9 @@ from eigenhouse.cli import app
 from tests.support.demo import demo_warehouse  # noqa: F401
 from tests.support.oldest import pytest_collection_modifyitems  # noqa: F401
 
-# Tests run torch in several processes at once, where spinning threads would starve each other.
+# Tests run torch and NumPy in several processes at once, where spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Each stored job waits for several files to reach the disk, so temporary folders go in memory if it has room.
 if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")

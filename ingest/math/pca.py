@@ -25,7 +25,7 @@ _SETTLED = 1e-9  # power iteration has settled if its last step moves a unit vec
 
 @dataclass(frozen=True, eq=False)
 class HeadFit:
-    """The PCA of queries or keys. Past the first three, the fields are columns of `head_pca`."""
+    """The PCA of queries or keys."""
 
     finite: NDArray[np.bool_]  # (...); false where the vectors held NaN or infinity
     n_samples: NDArray[np.int64]  # (...)
@@ -160,7 +160,7 @@ def first_correlations(fit: JointFit) -> Doubles:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """What lies behind the first joint component. Past the first, fields are columns of `qk_geometry`."""
+    """What lies behind the first joint component. Each number is a column of `qk_geometry`."""
 
     centred_replicates: Doubles | None  # (groups, ..., 2): the centred `r_q` and `r_k` without each group
     gap_alignment: Doubles  # (...), like those below

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from eigenhouse.ingest.basics.progress import log
 from eigenhouse.ingest.tabular.cells import Cells, check_size, numerals, plain_name
-from eigenhouse.ingest.tabular.text import NoRowsError, connect, copy_for_duckdb
+from eigenhouse.ingest.tabular.text import NoRowsError, for_duckdb
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 
 MAX_LINE_BYTES = 4 * 2**20
@@ -123,10 +123,9 @@ def _parse(body: bytes, header: Header, path: Path) -> tuple[list[pa.ChunkedArra
     lines = np.flatnonzero(np.diff(ends, prepend=-1) > 1) + header.line + 1  # DuckDB skips the empty ones
     has_quotes = b'"' in body
     check_size(path, 1 if has_quotes else len(lines), len(header.names))
-    # One column to spare takes a trailing separator. No unquoted cell is a line break, so only padding is
-    # null. Short rows are not left to the rejects, where each would take a kilobyte of memory.
+    # One column to spare takes a trailing separator. No unquoted cell is a line break, so none is null.
     columns = {f"c{n}": "varchar" for n in range(len(header.names) + 1)}
-    with connect(len(body)) as connection, copy_for_duckdb(body) as file:
+    with for_duckdb(body) as (connection, file):
         try:
             rows = connection.sql(f"""
                 from read_csv(
@@ -136,7 +135,7 @@ def _parse(body: bytes, header: Header, path: Path) -> tuple[list[pa.ChunkedArra
                     store_rejects = true
                 )
             """).to_arrow_table()
-            rejects = connection.execute("""
+            rejects = connection.sql("""
                 select line_byte_position, min(error_type::varchar), min(csv_line) from reject_errors
                 group by 1 order by 1
             """).fetchall()

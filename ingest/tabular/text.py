@@ -1,8 +1,8 @@
 """From a path to text: limits, compression and encodings."""
 
-import functools
 import glob
 import gzip
+import io
 import os
 import tempfile
 import zlib
@@ -16,7 +16,6 @@ from eigenhouse.warehouse.basics.names import quote_text
 from eigenhouse.warehouse.formats.text import decode
 
 MAX_FILE_BYTES = 512 * 2**20
-_SMALL_FILE_BYTES = 2**20
 
 
 class NoRowsError(EigenhouseError):
@@ -35,15 +34,20 @@ def read_bytes(path: Path) -> bytes:
     """Return a file's content, unzipped if it is gzip."""
     if path.is_dir():
         raise EigenhouseError(f"{path} is a folder. Give one file.")
+    too_large = EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise too_large
+    content = io.BytesIO()
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            while chunk := stream.read(2**20):
+                content.write(chunk)
+                if content.tell() > MAX_FILE_BYTES:
+                    raise too_large
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise EigenhouseError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise EigenhouseError(f"{path} holds over {MAX_FILE_BYTES >> 20} MB. Split it, or keep fewer rows.")
-    return content
+    return content.getvalue()
 
 
 def as_text(content: bytes, path: Path) -> str:
@@ -55,28 +59,15 @@ def as_text(content: bytes, path: Path) -> str:
 
 
 @contextmanager
-def copy_for_duckdb(content: bytes) -> Iterator[str]:
-    """Yield, as SQL, the name of a copy. The user's file may be packed, in another encoding, or growing."""
-    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
-        Path(folder, "text").write_bytes(content)
-        yield quote_text(glob.escape(f"{folder}/text"))
+def for_duckdb(content: bytes) -> Iterator[tuple[Any, str]]:
+    """Yield a connection, and as SQL the name of a file that holds the text.
 
-
-def connect(n_bytes: int) -> Any:
-    """Return a connection for reading one file of that size.
-
-    Small files share a database, since starting one takes longer than reading them. A large file gets its
-    own, since DuckDB gives memory back only when a database closes.
+    It is a copy, since the user's file may be packed, in another encoding, or growing.
     """
-    return _shared_database().cursor() if n_bytes < _SMALL_FILE_BYTES else _new_database()
-
-
-def _new_database() -> Any:
     import duckdb
 
-    connection = duckdb.connect(config={"temp_directory": "", "enable_external_file_cache": False})
-    connection.execute("set enable_progress_bar = false")
-    return connection
-
-
-_shared_database = functools.cache(_new_database)
+    with tempfile.TemporaryDirectory(prefix="eigenhouse-") as folder:
+        Path(folder, "text").write_bytes(content)
+        with duckdb.connect(config={"temp_directory": folder}) as connection:
+            connection.execute("set enable_progress_bar = false")
+            yield connection, quote_text(glob.escape(f"{folder}/text"))

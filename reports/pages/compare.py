@@ -140,7 +140,8 @@ def _forecast(reader: Reader, query: _Select) -> Chart | Absent:
 
 def _position(reader: Reader, query: _Select) -> Section:
     reader.keep("position_by_depth")
-    means = {key: [f"mean_{key}_{r}".replace("pc0_", "") for r in ("r_q", "r_k")] for key in _BASES}
+    prefixes = {key: "mean" if key == "pc0" else f"mean_{key}" for key in _BASES}
+    means = {key: [f"{prefix}_r_q", f"{prefix}_r_k"] for key, prefix in prefixes.items()}
     depths = {}
     for key, of_sides in means.items():
         rows = query(

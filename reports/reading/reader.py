@@ -54,13 +54,13 @@ class Reader:
     def catalog(self) -> Catalog:
         catalog = Catalog(self.store, public=True, trust=self.trust)
         catalog.snapshot = self.snapshot
-        if self.measures:
-            catalog.measures, catalog.own_tables = self.measures, self.own_tables
         catalog.connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
-        # A page reads each file's footer many times. Keeping them saves much time over many small
-        # runs. For one long run it saves little, and the memory grows with every checkpoint.
-        if len({job.key.model for job in self.snapshot.manifests} - {None}) > 1:
-            catalog.connection.execute("set parquet_metadata_cache = true")
+        if self.measures:  # which a report has settled for its pages
+            catalog.measures, catalog.own_tables = self.measures, self.own_tables
+            # A page reads each file's footer many times. Keeping them saves much time over many small
+            # runs. For one long run it saves little, and the memory grows with every checkpoint.
+            if len({job.key.model for job in self.snapshot.manifests} - {None}) > 1:
+                catalog.connection.execute("set parquet_metadata_cache = true")
         for name, rows in self.held.items():
             catalog.hold(name, rows)
         if not (self.is_open or self.trust):
@@ -87,8 +87,7 @@ class Reader:
                 self.own_tables[name] = Table(name, "", (), ())
                 origin = origin._replace(relation=f"main.{quote_name(name)}")
             self.measures += [replace(measure, origin=origin) for measure in group]
-        if views:
-            self.close()  # the next connection has the rows that are held, and none of the user's macros
+        self.close()  # the next connection has the rows that are held, and none of the user's macros
 
     def narrowed(self, models: Collection[str], reads: Callable[[JobKey], bool] = lambda _: True) -> Reader:
         """Keep `models` and the metadata. Other jobs than those it `reads` keep their facts, not rows."""

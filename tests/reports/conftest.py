@@ -70,10 +70,13 @@ def tab(request):
     opened = _shared_tab(request.node.getparent(pytest.Dir))
     size = opened.page.viewport_size
     yield opened
-    opened.page.goto("about:blank")
-    opened.page.set_viewport_size(size)
-    opened.page.emulate_media(media="null")
-    problems, opened.problems = opened.problems, []
+    try:
+        opened.page.goto("about:blank")
+        opened.page.set_viewport_size(size)
+        opened.page.emulate_media(media="null")
+        opened.page.mouse.move(0, 0)
+    finally:
+        problems, opened.problems = opened.problems, []
     assert problems == []
 
 

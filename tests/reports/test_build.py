@@ -91,10 +91,10 @@ def test_the_largest_change_is_claimed_only_among_the_means_that_were_compared(o
     assert "W_in fell from 4.0 to 2.0 between a and b" in text and "of any kind of matrix" in text
 
 
-def test_a_headline_does_not_pass_an_update_off_as_the_weights(overview):
+def test_a_headline_does_not_pass_an_update_off_as_the_weights(out):
     for checkpoint, values in (("a", [1, 1]), ("b", [1, 0])):
         put("m", checkpoint, weight_spectra=[spectrum("W_in", values, layer=0, is_update=True)])
-    assert "ratio of the update to W_in fell from 2.0 to 1.0" in overview()
+    assert "ratio of the update to W_in fell from 2.0 to 1.0" in text_of(build_report(out))
 
 
 @pytest.mark.parametrize(

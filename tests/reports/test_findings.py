@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from eigenhouse.reports import build_report
 from eigenhouse.reports.layout.glossary import TERMS
 from eigenhouse.warehouse import label
 from tests.reports.study import spectrum, text_of
@@ -61,12 +62,12 @@ def test_models_are_ranked_by_what_holds_without_the_gap(overview):
 @pytest.mark.parametrize(
     ("cosine", "n_left_out", "is_found"), [(0.9, 0, True), (0.01, 0, False), (0.9, 5, False)]
 )
-def test_a_diff_of_unrelated_models_or_of_few_matrices_is_no_finding(overview, cosine, n_left_out, is_found):
+def test_a_diff_of_unrelated_models_or_of_few_matrices_is_no_finding(tmp_path, cosine, n_left_out, is_found):
     pair = {"base_model": "base", "base_checkpoint": "main", "matrix": "W_in", "tied": False}
     compared = pair | {"layer": 0, "change_norm": 1.16, "base_norm": 1.0, "cosine": cosine}
     rows = [compared, *(pair | {"layer": 1 + n} for n in range(n_left_out))]
     put(probe=None, analyzer="diff:base", weight_changes=rows)
-    assert ("116%" in overview()) == is_found
+    assert ("116%" in text_of(build_report(tmp_path / "out"))) == is_found
 
 
 def test_each_finding_has_a_title_and_sql_that_gives_rows(demo):

@@ -6,7 +6,6 @@ import importlib
 import io
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.forkserver
 import os
 import resource
 import runpy
@@ -24,6 +23,7 @@ context.set_forkserver_preload(
     [
         "pandas",  # which Arrow imports
         "pytest",  # the main script
+        "eigenhouse.cli.app",
         "tests.support.crowd",
         "tests.support.processes",
         "eigenhouse.ingest.commands.model",
@@ -83,15 +83,6 @@ def _run_module(arguments, environment, folder, stderr):
         os.dup2(os.open(stderr, os.O_WRONLY), 2)
     sys.argv = arguments
     runpy.run_module(arguments[0], run_name="__main__")
-
-
-def forking_dask_workers():
-    """Return a context in which `--scheduler local` forks its workers from the server."""
-    import dask
-    import distributed  # noqa: F401 (or its defaults would be undone with the setting)
-
-    multiprocessing.forkserver.ensure_running()  # or Dask would start it, with imports of its own choosing
-    return dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
 
 
 def in_process(function, *arguments):

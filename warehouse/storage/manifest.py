@@ -1,11 +1,13 @@
 """The small JSON file whose arrival makes a job visible."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.files import read_document
@@ -30,7 +32,7 @@ class DataFile(NamedTuple):
     own_digest: str | None = None  # a hash of this job's rows in it
 
     @classmethod
-    def of(cls, table: str, content: memoryview, n_columns: int | None) -> Self:
+    def of(cls, table: str, content: memoryview, n_columns: int | None) -> DataFile:
         """Describe a file that is about to be written, under a new name."""
         checksum = hashlib.sha256(content).hexdigest()
         return cls(table, f"{uuid.uuid4().hex}.parquet", content.nbytes, checksum, n_columns)
@@ -94,14 +96,15 @@ class Manifest:
         return None
 
 
-_FIELD_TYPES: dict[str, Any] = {
-    "fingerprint": str,
-    "source": str,
-    "revision": str | None,
-    "published_at": str,
-    "highest_layer": int | None,
+_TEXT, _MAYBE_TEXT = str, (str, type(None))
+_FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
+    "fingerprint": _TEXT,
+    "source": _TEXT,
+    "revision": _MAYBE_TEXT,
+    "published_at": _TEXT,
+    "highest_layer": (int, type(None)),
     "checkpoint_facts": dict,
-    "probe_facts": dict | None,
+    "probe_facts": (dict, type(None)),
     "settings": dict,
     "versions": dict,
     "findings": list,
@@ -133,10 +136,18 @@ def _is_valid(manifest: Manifest) -> bool:
         texts += [part for c in table.columns for part in (c.name, c.description, c.label, c.group)]
     return (
         all(isinstance(getattr(manifest, name), kind) for name, kind in _FIELD_TYPES.items())
-        and all(isinstance(part, str | None) for part in manifest.key)
+        and all(isinstance(part, _MAYBE_TEXT) for part in manifest.key)
         and all(isinstance(text, str) for text in texts)
         and all(isinstance(finding, list) and len(finding) == 2 for finding in manifest.findings)
         and all(table.columns for table in manifest.custom_tables)
-        and all(all(map(isinstance, file, DataFile.__annotations__.values())) for file in manifest.files)
-        and all(DATA_FILE_NAME.fullmatch(file.name) for file in manifest.files)
+        and all(
+            DATA_FILE_NAME.fullmatch(file.name)
+            and isinstance(file.n_bytes, int)
+            and isinstance(file.n_jobs, int)
+            and isinstance(file.own_bytes, int | None)
+            and isinstance(file.own_digest, str | None)
+            and isinstance(file.table, str)
+            and isinstance(file.n_columns, int | None)
+            for file in manifest.files
+        )
     )

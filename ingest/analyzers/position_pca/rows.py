@@ -1,6 +1,7 @@
 """From fitted heads to rows of the activation tables, and to warnings about what is undefined."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -15,6 +16,10 @@ from eigenhouse.ingest.math.pca import Geometry, HeadFit, JointFit
 from eigenhouse.warehouse.storage.jobs import Finding
 
 POINTS_PER_KIND = 256
+_HEAD_COLUMNS = (
+    *("correlation", "correlation_se", "p_value", "jackknife_p_value"),
+    *("explained_variance_ratio", "eigengap"),
+)
 _CONTROL_COLUMNS = ("explained_variance", "r_q", "r_k")
 _JOINT_COLUMNS = (*_CONTROL_COLUMNS, "r_q_se", "r_k_se", "eigengap", "qk_separation")
 _GAPS = {
@@ -39,7 +44,7 @@ class QKRows:
         """Add rows to `head_pca` and `head_position`."""
         at = {"layer": layer, "head": _per_component(head), "kind": kind}
         at["pca_dim"] = np.arange(fit.correlation.shape[-1])
-        self._add("head_pca", **at, n_samples=_per_component(fit.n_samples), **_columns_of(fit, first=3))
+        self._add("head_pca", **at, n_samples=_per_component(fit.n_samples), **_named(fit, _HEAD_COLUMNS))
         of_head = {"position_variance": fit.position_variance, "uses_rope": uses_rope}
         self._add("head_position", layer=layer, head=head, kind=kind, **of_head)
         for index, number in np.ndenumerate(np.asarray(head)):
@@ -63,7 +68,8 @@ class QKRows:
     ) -> None:
         """Add rows to `qk_geometry`."""
         heads = np.ravel(head)
-        rows = table_of(layer=layer, head=heads, kv_head=kv_head, **_columns_of(geometry, first=1))
+        numbers = [field.name for field in fields(geometry) if field.name != "centred_replicates"]
+        rows = table_of(layer=layer, head=heads, kv_head=kv_head, **_named(geometry, numbers))
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         columns["pc0_axis"] = _lists(fit.axes[..., 0, :].reshape(len(heads), -1))
         usable = np.zeros(len(heads), bool)
@@ -143,11 +149,11 @@ def _joint_columns(
     layer: int, head: ArrayLike, kv_head: ArrayLike, fit: JointFit, names: tuple[str, ...]
 ) -> dict[str, Any]:
     keys = {"layer": layer, "head": _per_component(head), "kv_head": _per_component(kv_head)}
-    return keys | {"pc": np.arange(fit.r_q.shape[-1])} | {name: getattr(fit, name) for name in names}
+    return keys | {"pc": np.arange(fit.r_q.shape[-1])} | _named(fit, names)
 
 
-def _columns_of(fit: HeadFit | Geometry, *, first: int) -> dict[str, Any]:
-    return {field.name: getattr(fit, field.name) for field in fields(fit)[first:]}
+def _named(fit: HeadFit | JointFit | Geometry, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(fit, name) for name in names}
 
 
 def _lists(rows: Doubles) -> pa.Array:

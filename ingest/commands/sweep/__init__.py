@@ -93,7 +93,8 @@ def sweep_builders(
     source: Given | Sequence[Given], warehouse: Location, options: dict[str, Any], **choices: Any
 ) -> list[tuple[str, Callable[[], Request]]]:
     """Return the name of each run, with the function that builds its request. `choices` are its keywords."""
-    runs, passes = find_runs(listed(source), are_watched="settled" in choices), options_by_probe(options)
+    runs = find_runs(listed(source), are_watched=choices.get("settled") is not None)
+    passes = options_by_probe(options)
     require_count(choices["every"], "--every", 1)
     if choices["model"] is not None:
         require_one(runs, "--model")

@@ -116,7 +116,7 @@ def read_state(path: Path, split: Split, given: CheckpointFacts) -> tuple[Checkp
         raise EigenhouseError(f"{path} is not a saver's state ({error}). {remedy}") from error
     for fact, name in _STATE_COUNTS.items():
         if counts[fact] is None and (count := noted.get(name)) is not None:
-            if not re.fullmatch("(?!0+$)[0-9]{1,5}", str(count)):
+            if not (re.fullmatch("[0-9]{1,5}", str(count)) and int(count) > 0):
                 raise EigenhouseError(f"{path} gives {name} as {count!r:.40}. {remedy}")
             counts[fact] = int(count)
     return CheckpointFacts(**counts), str(noted.get("sampling_strategy")).lower().startswith("log")

@@ -67,7 +67,8 @@ class Measurer:
                 for head in order:
                     tasks.append(pool.submit(self._measure, head, latest.get(key_of(head, facts))))
                     latest = {head: tasks[-1]} if head.kind == "k" else latest
-                    while len(tasks) > (0 if head == order[-1] else 2 * workers):
+                    n_left_running = 0 if head == order[-1] else 2 * workers
+                    while len(tasks) > n_left_running:
                         if measured := tasks.popleft().result()[0]:
                             yield measured
                         advance(1)

@@ -49,7 +49,7 @@ def combine(files: Sequence[LogFile], build: Callable[[LogFile], Built]) -> Buil
 def declare(parts: Sequence[Table], rows: pa.Table) -> Built:
     """Return rows with their declaration. A column is described as in the first of `parts` that has it."""
     described = {c.name.lower(): c.description for table in reversed(parts) for c in table.columns}
-    described[ABANDONED] = "The run went back to an earlier step after this row."
+    described.setdefault(ABANDONED, "The run went back to an earlier step after this row.")
     columns = []
     for field in rows.schema:
         name = field.name.lower()

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from eigenhouse.ingest.basics.progress import log
 from eigenhouse.ingest.tabular.cells import Cells
 
-_MONTH = "[A-Za-zÀ-ž]{3,9}"  # a pattern with every letter of Unicode takes 10 ms to compile, for each column
+# Any character past ASCII counts as a letter, since `\pL` takes 10 ms to compile for each column.
+_MONTH = r"(?:[A-Za-z]|[^[:ascii:]]){3,9}"
 _DATED = rf"^(\d{{1,4}}[./-]\d{{1,2}}[./-]\d{{2,4}}|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})"
 _DAYS = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")

@@ -19,8 +19,8 @@ _GAP = re.compile(r"(\s|```\w*)*")
 Record = dict[str, Any]
 
 
-def json_rows(text: str, path: Path) -> list[bytes]:
-    """Return a document's rows, each as one JSON object."""
+def as_json_lines(text: str, path: Path) -> bytes:
+    """Return a document's rows, one object a line."""
     if len(text) > MAX_JSON_BYTES:
         raise EigenhouseError(
             f"{path} is over {MAX_JSON_BYTES >> 20} MB of JSON, and not a valid object on each line. "
@@ -38,8 +38,8 @@ def json_rows(text: str, path: Path) -> list[bytes]:
             f"{path} would repeat over {MAX_JSON_BYTES >> 20} MB of shared values across its rows. "
             "Save the rows in a file of their own."
         )
-    rows = (json.dumps(_merged(shared, record), ensure_ascii=False) for record in records)
-    return [row.encode(errors="replace") for row in rows]  # UTF-8 cannot spell half of a surrogate pair
+    lines = "\n".join(json.dumps(_merged(shared, record), ensure_ascii=False) for record in records)
+    return lines.encode(errors="replace")  # JSON can spell half of a surrogate pair, which UTF-8 cannot
 
 
 def _merged(shared: Any, own: Any) -> Any:

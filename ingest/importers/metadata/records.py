@@ -1,5 +1,6 @@
 """JSON and JSON Lines, read by DuckDB into a column for each name."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -11,16 +12,17 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigenhouse.ingest.importers.metadata.documents import MAX_NESTING, json_rows, too_deep
+from eigenhouse.ingest.importers.metadata.documents import MAX_NESTING, as_json_lines, too_deep
 from eigenhouse.ingest.importers.metadata.growing import without_cut_line
 from eigenhouse.ingest.importers.metadata.keys import names_things
 from eigenhouse.ingest.tabular.cells import Cells, check_size
-from eigenhouse.ingest.tabular.text import NoRowsError, connect, copy_for_duckdb
+from eigenhouse.ingest.tabular.text import NoRowsError, for_duckdb
 from eigenhouse.warehouse.basics.errors import EigenhouseError
 from eigenhouse.warehouse.basics.names import quote_text
 
 _BATCH_ROWS = 2**16
 _SEARCHED_BYTES = 2**20
+_USUAL_OBJECT_BYTES, _MOST_OBJECT_BYTES = 2**24, 2**27
 _FRACTION = r"-?\d+[.eE][\d.eE+-]*"
 # As a number, such a string would lose something: a version's last zero, or the comma of a list.
 _MORE_THAN_A_NUMBER = r'^".*(\d[, ]\d|\.\d+0"$)'
@@ -35,17 +37,11 @@ def read_json(text: str, path: Path) -> list[Cells]:
     if is_lines := text.startswith("{") and _is_json(text[: text.find("\n") + 1]):
         text = without_cut_line(text, path, lambda last: not last.startswith("{") or _is_json(last))
     text = _with_names_quoted(text)
-    with connect(len(text)) as connection:
-        if (is_lines and "\n{" in text) or re.match(r"\s*\[\s*\{", text):
-            form = "newline_delimited" if is_lines else "array"
-            # Where DuckDB fails, Python's parser is more lenient, or names the line and the column.
-            with (
-                suppress(duckdb.InvalidInputException, _IrregularError),
-                copy_for_duckdb(text.encode()) as file,
-            ):
-                return _columns(connection, f"read_json_objects({file}, format = '{form}')", path)
-        connection.register("records", pa.table({"json": pa.array(json_rows(text, path), pa.string())}))
-        return _columns(connection, "records", path)
+    if (is_lines and "\n{" in text) or re.match(r"\s*\[\s*\{", text):
+        # If it cannot be read so, Python's parser is more lenient, or names the line and the column.
+        with suppress(duckdb.InvalidInputException, _IrregularError):
+            return _read_rows(text.encode(), "newline_delimited" if is_lines else "array", path)
+    return _read_rows(as_json_lines(text, path), "newline_delimited", path)
 
 
 def _is_json(line: str) -> bool:
@@ -62,19 +58,30 @@ def _with_names_quoted(text: str) -> str:
     return text
 
 
-def _columns(connection: duckdb.DuckDBPyConnection, objects: str, path: Path) -> list[Cells]:
-    columns: dict[str, pa.ChunkedArray] = {}
-    for name, values in _members(connection, objects, path, 0):
-        if name in columns:  # as `a.b`, and as `b` inside `a`
-            if pc.any(pc.not_equal(columns[name], values)).as_py():
-                raise EigenhouseError(f"{path} gives {name!r} two values in one object. Remove one.")
-            values = pc.coalesce(columns[name], values)
-        columns[name] = values
-        check_size(path, len(values), len(columns))
-    if not columns:
-        raise NoRowsError(f"{path} has no rows. Export it again.")
-    places = pa.chunked_array([pa.arange(1, len(values) + 1)])
-    return [_as_text(Cells(path, name, columns.pop(name), places, "record")) for name in list(columns)]
+def _read_rows(text: bytes, form: str, path: Path) -> list[Cells]:
+    with for_duckdb(text) as (connection, file):
+        most = _most_object_bytes(text, form)
+        records = f"read_json_objects({file}, format = '{form}', maximum_object_size = {most})"
+        columns: dict[str, pa.ChunkedArray] = {}
+        for name, values in _members(connection, records, path, 0):
+            if name in columns:  # as `a.b`, and as `b` inside `a`
+                if pc.any(pc.not_equal(columns[name], values)).as_py():
+                    raise EigenhouseError(f"{path} gives {name!r} two values in one object. Remove one.")
+                values = pc.coalesce(columns[name], values)
+            columns[name] = values
+            check_size(path, len(values), len(columns))
+        if not columns:
+            raise NoRowsError(f"{path} has no rows. Export it again.")
+        places = pa.chunked_array([pa.arange(1, len(values) + 1)])
+        return [_cells(connection, Cells(path, n, columns.pop(n), places, "record")) for n in list(columns)]
+
+
+def _most_object_bytes(text: bytes, form: str) -> int:
+    """Return the limit on an object's size. DuckDB shares a file among its threads in pieces of that size."""
+    if not _USUAL_OBJECT_BYTES < len(text) < _MOST_OBJECT_BYTES:
+        return _USUAL_OBJECT_BYTES
+    longest = len(text) if form == "array" else max(map(len, io.BytesIO(text)))
+    return max(longest + 1, _USUAL_OBJECT_BYTES)
 
 
 def _members(
@@ -83,7 +90,7 @@ def _members(
     """Yield each name in a relation of objects, with its values as JSON. Every row counts, not a sample."""
     if depth > MAX_NESTING:
         raise too_deep(path)
-    shapes = connection.execute(f"""
+    shapes = connection.sql(f"""
         select json_keys(json), count(*), bool_and(starts_with(json, '{{'))
         from (select json, row_number() over () as place from {objects})
         group by 1
@@ -113,25 +120,29 @@ def _members(
             yield f"{name}.{inner}", inner_values
 
 
-def _as_text(cells: Cells) -> Cells:
+def _cells(connection: duckdb.DuckDBPyConnection, cells: Cells) -> Cells:
     """Turn a column of JSON values into their text."""
     values = cells.values
-    quoted, is_list = pc.starts_with(values, '"'), pc.starts_with(values, "[")
-    if not pc.any(pc.or_(quoted, is_list)).as_py():
-        return cells
-    # Only lists and strings with escapes need a parser. Any other string just loses its quotes.
-    escaped = pc.unique(values.filter(pc.or_(is_list, pc.match_substring(values, "\\"))))
-    parsed = pa.array([_parsed(value, cells.path) for value in escaped.to_pylist()], pa.string())
-    plain = pc.if_else(quoted, pc.utf8_slice_codeunits(values, 1, -1), values)
-    text = pc.utf8_trim_whitespace(pc.coalesce(pc.take(parsed, pc.index_in(values, escaped)), plain))
-    literal = pc.all(quoted).as_py() or pc.any(pc.match_substring_regex(values, _MORE_THAN_A_NUMBER)).as_py()
-    return replace(cells, values=pc.if_else(pc.equal(text, ""), None, text), literal=literal)
+    quoted = pc.starts_with(values, '"')
+    literal = False
+    if pc.any(pc.starts_with(values, "[")).as_py():
+        distinct = pc.unique(values.drop_null())
+        spaced = [_spaced(value, cells.path) for value in distinct.to_pylist()]
+        values = pc.take(pa.array(spaced, pa.string()), pc.index_in(values, distinct))
+    if pc.any(quoted).as_py():
+        literal = (
+            pc.all(quoted).as_py() or pc.any(pc.match_substring_regex(values, _MORE_THAN_A_NUMBER)).as_py()
+        )
+        connection.register("strings", pa.table({"json": values}))
+        unquoted = "select if(starts_with(json, '\"'), json ->> '$', json) from strings"
+        values = pc.utf8_trim_whitespace(connection.sql(unquoted).to_arrow_table()[0])
+        values = pc.if_else(pc.equal(values, ""), None, values)
+    return replace(cells, values=values, literal=literal)
 
 
-def _parsed(value: str, path: Path) -> str:
+def _spaced(value: str, path: Path) -> str:
     try:
-        found = json.loads(value)
-        return found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
+        return json.dumps(json.loads(value), ensure_ascii=False)
     except RecursionError as error:
         raise too_deep(path) from error
     except ValueError:

@@ -16,7 +16,6 @@ from eigenhouse.ingest.models.running.runner import run_probe, running
 from eigenhouse.warehouse import EigenhouseError
 from tests.support.documents import code_blocks
 from tests.support.models import random_ids, tiny_model
-from tests.support.processes import forking_dask_workers
 from tests.support.rows import fetch
 
 EXAMPLE, WITH_AN_OPTION = code_blocks("docs/extending.md", "python")
@@ -127,8 +126,7 @@ def test_a_sweep_on_dask_runs_the_plugin(files, plugin):
         (files / "run").mkdir(exist_ok=True)
         (files / name / "tiny").rename(files / f"run/step{step}")
     given = {"token_ids": files / "ids.npy", "plugin": plugin(), "analyzers": "head_norms"}
-    with forking_dask_workers():
-        assert len(ingest_sweep(files / "run", scheduler="local", **given).stored) == 2
+    assert len(ingest_sweep(files / "run", scheduler="local", **given).stored) == 2
     found = fetch(BY_HEAD.replace("order by", "order by checkpoint,"))
     expected = torch.cat([head_norms(tiny_model(seed=seed)) for seed in (0, 1)])
     np.testing.assert_allclose(np.ravel(found), expected, rtol=1e-5)

@@ -16,7 +16,7 @@ SMALL = {"num_hidden_layers": 1, "max_position_embeddings": 1024}
 def test_smollm3_comes_out_in_training_order_with_five_phases(tmp_path, monkeypatch):
     entry = read_project(EXAMPLES / "smollm3").entries[0]
     names = entry.arguments["match"]
-    narrow = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}  # its probes are long
+    narrow = {"hidden_size": 16, "intermediate_size": 16}  # its probes are long
     model = save_model(tmp_path / "model", "smollm3", no_rope_layers=[1], **SMALL, **narrow)
     with serving(entry.source, monkeypatch, tmp_path / "home") as hub:
         for branch in sorted([*names, "main", "stage1-step-80000"]):

@@ -17,7 +17,6 @@ from eigenhouse.warehouse import EigenhouseError
 from tests.ingest.weights.support import lens_state
 from tests.support.captures import write_model
 from tests.support.models import save_ids, save_model
-from tests.support.processes import forking_dask_workers
 from tests.support.rows import fetch
 
 STUDY = """
@@ -213,8 +212,7 @@ def test_two_captures_do_not_take_turns_in_one_probe(folder, write):
 
 
 def test_a_local_cluster_serves_a_project(study, write):
-    with forking_dask_workers():
-        outcome = run_project(write(WEIGHTS + 'models = ["single"]\nsweeps = ["run"]'), scheduler="local")
+    outcome = run_project(write(WEIGHTS + 'models = ["single"]\nsweeps = ["run"]'), scheduler="local")
     assert (len(outcome.stored), outcome.failed) == (3, {})
 
 

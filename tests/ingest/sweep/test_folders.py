@@ -177,7 +177,7 @@ def test_a_dry_run_shows_the_stored_order_and_writes_nothing(run, cli, warehouse
 
 def test_planning_reads_no_new_weights_and_asks_about_a_dataset_once(smollm3_run, monkeypatch):
     asked = []
-    monkeypatch.setattr(identity, "_hub_commit", lambda dataset: asked.append(dataset) or "0" * 40)
+    monkeypatch.setattr(identity, "dataset_commit", lambda repo: asked.append(repo.id) or "0" * 40)
     monkeypatch.delattr(LocalSource, "digest")
     assert len(plan_sweep(smollm3_run, dataset="lab/texts")) == 10
     assert asked == ["lab/texts"]

@@ -37,7 +37,7 @@ def measure(family, folder):
     outcome = {}
     for only, probe in (
         ("weights", {}),
-        ("activations", {"token_ids": save_ids(folder / "a.npy", random_ids(2, 16))}),
+        ("activations", {"token_ids": save_ids(folder / "a.npy", random_ids(4, 16))}),
     ):
         try:
             ingest_model(folder / "m", only=only, **given, **probe)
