@@ -9,6 +9,7 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
@@ -89,6 +90,14 @@ def refused(cli, warehouse):
         return ran.err
 
     return run
+
+
+@pytest.fixture
+def one_database(monkeypatch):
+    """For a test that parses hundreds of tiny files: each gets a connection of its own, to one database."""
+    with duckdb.connect() as database:
+        monkeypatch.setattr(duckdb, "connect", lambda config: database.cursor())
+        yield
 
 
 def contents(folder: Path):

@@ -89,6 +89,7 @@ def test_limits_count_what_a_file_unpacks_to(
     assert message in refused("ingest", "metadata", tmp_path / name)
 
 
+@pytest.mark.usefixtures("one_database")
 @given(
     st.lists(
         st.tuples(
@@ -149,12 +150,14 @@ VALUES = [
 WORDS = st.sampled_from(NAMES + VALUES)
 
 
+@pytest.mark.usefixtures("one_database")
 @settings(max_examples=300)
 @given(st.lists(st.lists(WORDS | st.text(max_size=3), max_size=4), max_size=5), st.sampled_from(",;\t "))
 def test_any_text(rows, separator):
     gives_a_table_or_a_message("\n".join(map(separator.join, rows)).encode(errors="surrogatepass"), "f.csv")
 
 
+@pytest.mark.usefixtures("one_database")
 @settings(max_examples=300)
 @given(
     st.recursive(

@@ -204,6 +204,7 @@ def test_a_depth_that_cannot_be_right_is_refused(tmp_path, refused, rows, flags,
     assert message in refused("ingest", "results", depths_file(tmp_path, *rows), *flags.split())
 
 
+@pytest.mark.usefixtures("one_database")
 @given(
     st.lists(
         st.tuples(st.floats(-1, 1), st.none() | st.floats(0, 1), st.floats(0, 1)), min_size=1, max_size=5
@@ -217,6 +218,7 @@ def test_every_digit_is_read(values, marks):
     assert [tuple(row.values())[-3:] for row in rows.to_pylist()] == values
 
 
+@pytest.mark.usefixtures("one_database")
 @settings(max_examples=300)
 @given(
     st.lists(
