@@ -1,15 +1,20 @@
 """The checkpoints in one file that holds a whole run."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from eigenhouse.ingest.commands.sweep.folder import Folder
 from eigenhouse.ingest.commands.sweep.found import Found
-from eigenhouse.ingest.models.weights.formats.run_file import RunFile, SavedState
 from eigenhouse.ingest.sources.base import Source
 from eigenhouse.ingest.sources.checkpoint_names import without_weight_suffix
 from eigenhouse.ingest.sources.files import TORCH_SUFFIXES
 from eigenhouse.warehouse.basics.errors import EigenhouseError
+
+if TYPE_CHECKING:
+    from eigenhouse.ingest.models.weights.formats.run_file import RunFile
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class SavedRun(Folder):
 
     def sources(self, chosen: list[Found], choice: str | None) -> list[Source]:
         """Return a source for each checkpoint."""
+        from eigenhouse.ingest.models.weights.formats.run_file import SavedState
+
         return [SavedState(self._file, one.name, f"{self.origin}:{one.entry}", choice) for one in chosen]
 
     def holds(self, source: str) -> bool:
@@ -39,4 +46,6 @@ class SavedRun(Folder):
 
     @functools.cached_property
     def _file(self) -> RunFile:
+        from eigenhouse.ingest.models.weights.formats.run_file import RunFile
+
         return RunFile(self.path)
