@@ -109,7 +109,10 @@ def _transitions(reader: Reader, ours: str) -> Chart:
     columns = sorted({name for listed in logged.values() for name in listed})
     column = "regexp_replace(measure, '( [(][^(]*=.*[)])+$', '')"  # without a `(split=eval)`
     # A measure with a mean and a largest is drawn by the largest, where a new circuit shows first.
-    drawn = [m.curves[-1].name for m in reader.measures if m.is_headline]
+    curves = [m.curves[-1] for m in reader.measures if m.is_headline]
+    drawn = [curve.name for curve in curves]
+    # DuckDB would compute every other source too, before it could tell that none of its curves is wanted.
+    reader.keep("curves", one_of("source", sorted({*logged, *(curve.source for curve in curves)})))
     wanted = f"if(source in ({literal(logged)}), {column} in ({literal(columns)}),\n"
     wanted += f"        regexp_replace(measure, ' [(].*', '') in ({literal(drawn)})\n"
     wanted += "        and (matrix is null or starts_with(matrix, 'W_')))"
