@@ -20,6 +20,7 @@ def run(scratch: Path) -> Iterator[Row]:
     yield Row(f"{name}, against separate scripts", ours, scripts, at_most=1 / 1.5)
     short, long = (isolated(memory_of_pass, scratch, context, 1024)[0] for context in (4096, 32768))
     yield Row("sliding window: memory of the pass at 32k tokens and at 4k", long, short, unit="MB", at_most=8)
+    isolated(_large, scratch / "large", None)  # untimed, or the baseline alone would pay for the download
     (whole, _), (streamed, held) = (isolated(_large, scratch / "large", size)[0] for size in (None, "2.5GB"))
     yield Row("SmolLM2-1.7B, 4 x 256, a layer at a time against a whole load", streamed, whole, at_most=1.25)
     yield Row("SmolLM2-1.7B under --max-memory 2.5GB: anonymous memory", held, unit="MB", at_most=2500)
