@@ -42,17 +42,20 @@ class Moments:
 
     def merge(self, other: Moments) -> Moments:
         """Return the moments of both sets taken together."""
-        count = self.count + other.count
-        shift = other.mean - self.mean
-        step = shift * (other.count / np.maximum(count, 1))[..., None]
-        scatter = outer(self.count[..., None] * step, shift)
-        scatter += self.scatter
-        scatter += other.scatter
-        return Moments(count, self.mean + step, scatter)
+        return self._combined(other, np.add)
 
     def without(self, part: Moments) -> Moments:
         """Return the moments of what is left when `part` of the rows is taken away."""
-        return self.merge(Moments(-part.count, part.mean, -part.scatter))
+        return self._combined(part, np.subtract)
+
+    def _combined(self, other: Moments, add_or_subtract: np.ufunc) -> Moments:
+        count = add_or_subtract(self.count, other.count)
+        shift = other.mean - self.mean
+        step = shift * ((count - self.count) / np.maximum(count, 1))[..., None]
+        scatter = outer(self.count[..., None] * step, shift)
+        scatter += self.scatter
+        add_or_subtract(scatter, other.scatter, out=scatter)
+        return Moments(count, self.mean + step, scatter)
 
     def total(self) -> Moments:
         """Return the moments of all the sets along the first axis, taken together."""
