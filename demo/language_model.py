@@ -54,6 +54,7 @@ FULL = Recipe(n_layers=4, d_model=64, tokens_per_step=2048, phases=_FULL_PHASES)
 BRIEF = Recipe(n_layers=2, d_model=48, tokens_per_step=512, phases=_BRIEF_PHASES)
 
 
+@functools.cache
 def byte_tokenizer() -> Any:
     """Return a tokenizer with one token for each byte, which needs neither training nor a download."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())

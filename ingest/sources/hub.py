@@ -65,8 +65,8 @@ class HubSource:
 
     def fetch(self, *, weights: bool, tokenizer: bool) -> Path:
         names = describing_files(self.files, tokenizer=tokenizer, choice=self.choice)
-        configs = describing_files(self.files, tokenizer=False, choice=self.choice)
-        if tokenizer and self.cache_only and names == configs:
+        needs_cached = tokenizer and self.cache_only
+        if needs_cached and names == describing_files(self.files, tokenizer=False, choice=self.choice):
             raise EigenhouseError(
                 f"The cached copy of {self.origin} has no tokenizer. Run this once with the Hub in reach, or "
                 "give --token-ids or --only weights."

@@ -178,8 +178,8 @@ def _missed_steps(connection: DuckDBPyConnection) -> Iterator[str]:
             )
             return
     unphased = [m for m, _, _, step in misses if None not in (step, starts[m]) and starts[m] <= step]
-    names_phases = _count(connection, "internal.given semi join internal.saved using (model, phase)")
-    if unphased and any(phase for _, _, phase, _ in misses) and not names_phases:
+    in_named_phases = "internal.given semi join internal.saved using (model, phase)"
+    if unphased and any(phase for _, _, phase, _ in misses) and not _count(connection, in_named_phases):
         yield (
             f"{unphased[0]} has phases that the table does not name. Where steps restart between phases, a "
             "step alone joins nothing. Pass --phase, or add a checkpoint or phase column."
