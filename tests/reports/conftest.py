@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from benchmarks.browser import Tab, chromium_path
+from benchmarks.browser import Tab, chromium, chromium_path
 from eigenhouse.ingest import ingest_metadata
 from eigenhouse.reports import build_report
 from eigenhouse.reports.pages import plan_pages
@@ -91,8 +90,6 @@ def _shared_tab(folder):
     if _TAB not in folder.stash:
         stack = ExitStack()
         folder.addfinalizer(stack.close)
-        chromium = stack.enter_context(sync_playwright()).chromium
-        browser = stack.enter_context(chromium.launch(executable_path=chromium_path(), args=[_NO_OPTIMIZING]))
-        folder.stash[_TAB] = Tab(browser)
+        folder.stash[_TAB] = Tab(stack.enter_context(chromium(_NO_OPTIMIZING)))
         stack.callback(folder.stash.__delitem__, _TAB)
     return folder.stash[_TAB]
