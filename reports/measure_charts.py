@@ -10,7 +10,7 @@ from eigenhouse.reports.charts.keys import SCALES
 from eigenhouse.reports.charts.palette import FAINT, SERIES
 from eigenhouse.reports.notebook import WIDTH, finished
 from eigenhouse.reports.reading.inventory import Checkpoint
-from eigenhouse.reports.reading.queries import FINITE, literal
+from eigenhouse.reports.reading.queries import FINITE, literal, one_of
 from eigenhouse.reports.reading.reader import Reader, Row
 from eigenhouse.reports.reading.timeline import spacings
 from eigenhouse.warehouse.basics.errors import EigenhouseError, suggest
@@ -125,9 +125,7 @@ def _scale(declared: Row, rows: list[Row]) -> str:
 
 
 def _no_such(reader: Reader, view: str, models: list[str], measure: str) -> EigenhouseError:
-    known = reader.distinct(
-        f"select distinct measure from {view} where model in ({literal(models)})", "measure"
-    )
+    known = reader.distinct(f"select distinct measure from {view} where {one_of('model', models)}", "measure")
     return EigenhouseError(
         f"{view} has no measure {measure!r} of {', '.join(models)}. {suggest(measure, known)}"
     )

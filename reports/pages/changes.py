@@ -13,7 +13,7 @@ from eigenhouse.reports.pages.path import path_panel
 from eigenhouse.reports.pages.sharing import of_model, sharing, subject_controls
 from eigenhouse.reports.pages.time_controls import time_controls
 from eigenhouse.reports.reading.inventory import Model, names
-from eigenhouse.reports.reading.queries import literal, one_of
+from eigenhouse.reports.reading.queries import one_of
 from eigenhouse.reports.reading.reader import Reader
 from eigenhouse.reports.reading.survey import Survey
 from eigenhouse.warehouse.querying.metadata_views import metadata_tables
@@ -108,13 +108,14 @@ def _transitions(reader: Reader, ours: str) -> Chart:
     logged[RECORDED_METRICS.name] = ["loss", "eval_loss"]
     columns = sorted({name for listed in logged.values() for name in listed})
     column = "regexp_replace(measure, '( [(][^(]*=.*[)])+$', '')"  # without a `(split=eval)`
+    curve_name = "regexp_replace(measure, ' [(].*', '')"  # without a `(mean)`
     # A measure with a mean and a largest is drawn by the largest, where a new circuit shows first.
     curves = [m.curves[-1] for m in reader.measures if m.is_headline]
     drawn = [curve.name for curve in curves]
     # DuckDB would compute every other source too, before it could tell that none of its curves is wanted.
     reader.keep("curves", one_of("source", sorted({*logged, *(curve.source for curve in curves)})))
-    wanted = f"if(source in ({literal(logged)}), {column} in ({literal(columns)}),\n"
-    wanted += f"        regexp_replace(measure, ' [(].*', '') in ({literal(drawn)})\n"
+    wanted = f"if({one_of('source', logged)}, {one_of(column, columns)},\n"
+    wanted += f"        {one_of(curve_name, drawn)}\n"
     wanted += "        and (matrix is null or starts_with(matrix, 'W_')))"
     source = (
         f"(\n    select *, count(*) over (partition by model, measure, matrix) > 1 as is_shared\n"

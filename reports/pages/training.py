@@ -98,7 +98,7 @@ def _any_measure(
     """Return a chosen measure over the whole model, and layer by layer."""
     where = [f"probe = {literal(probe)}"]
     if of_weights := {c.source for m in declared if "probe" not in m.origin.keys for c in m.curves}:
-        where = [f"({where[0]} or (probe is null and source in ({literal(sorted(of_weights))})))"]
+        where = [f"({where[0]} or (probe is null and {one_of('source', sorted(of_weights))}))"]
     where.append("depth_bin is null")
     reader.keep("curves", " and ".join(where))
     least = least_values(reader, "curves")
@@ -108,7 +108,7 @@ def _any_measure(
     measures = stored(declared, least)
     lines = {m.name: charts.chosen_measure(log=m.scale == "log") for m in measures}
     on_probe = f"(probe = {literal(probe)} or probe is null)"
-    reader.keep("layer_measures", f"{on_probe} and measure in ({literal(lines)})")
+    reader.keep("layer_measures", f"{on_probe} and {one_of('measure', lines)}")
     of_layers = {m.name: m.scale for m in stored(declared, least_values(reader, "layer_measures"))}
     whole = of_model(
         f"model, checkpoint, phase, step, measure, curve_label(source, measure) as label, {FINITE}",
